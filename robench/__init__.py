@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from robench.api.evaluation import evaluate
     from robench.api.result import Result
     from robench.api.scoring import score
-    from robench.errors import RobenchError
+    from robench.spec.errors import RobenchError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,7 +30,7 @@ __all__ = [
 
 _HOMES = {
     "Result": "api.result",
-    "RobenchError": "errors",
+    "RobenchError": "spec.errors",
     "check": "api.checklist",
     "evaluate": "api.evaluation",
     "score": "api.scoring",

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from timm.data import ImageNetInfo
 
-from robench.classes import IMAGENET_TABLE
 from robench.data.idx import read_idx
 from robench.data.sample import FASHION_SAMPLE, PHOTO_LABELS
+from robench.spec.classes import IMAGENET_TABLE
 
 SAMPLE_SIZE = 1000
 

@@ -15,7 +15,7 @@ import robench
 from robench.data import open_images
 from robench.models import Pipeline
 from robench.models.fashion import fashion_cnn
-from robench.pixels import Preprocessing
+from robench.spec.pixels import Preprocessing
 
 BUNDLED = Path(robench.__file__).parent / "bundled"
 MEAN, STD = [0.5], [0.25]  # as in the two cards

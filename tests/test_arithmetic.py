@@ -7,12 +7,12 @@ from scipy import optimize, stats
 from toys import Wrapped, convnet, evaluate, exact_radii, grid, linear
 
 import robench
-from robench import noise
 from robench.attacks.minimal import move_to_plane
-from robench.errors import RobenchError
-from robench.losses import LOSSES
-from robench.norms import NORMS, within
+from robench.runtime import noise
+from robench.spec.errors import RobenchError
 from robench.spec.radii import radius_labels, typed_radii
+from robench.threats.losses import LOSSES
+from robench.threats.norms import NORMS, within
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import torch
 
-from robench.classes import imagenet_classes
-from robench.errors import RobenchError
 from robench.models import architectures, load_model
 from robench.models.card_text import MAX_CARD_BYTES
-from robench.plugins import resolve
+from robench.spec.classes import imagenet_classes
+from robench.spec.errors import RobenchError
+from robench.spec.plugins import resolve
 
 PIXELS = torch.rand(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 LAYERS = """\
@@ -245,7 +245,7 @@ def test_hash_survives_a_move_and_another_process_which_imports_no_hub(load, fol
     (moved / "renamed.yaml").write_text(text())
     (moved / "net.py").write_text(NET, newline="\r\n")
     script = (
-        "import sys; import robench.plugins; assert 'torch' not in sys.modules\n"
+        "import sys; import robench.spec.plugins; assert 'torch' not in sys.modules\n"
         "from robench.models import load_model; print(load_model(sys.argv[1]).hash)\n"
         "assert not {'timm', 'torchvision', 'transformers'} & set(sys.modules)"
     )

@@ -12,8 +12,8 @@ from omegaconf import OmegaConf
 from safetensors.torch import save_file
 from torch import nn
 
-from robench.errors import RobenchError
 from robench.models import load_model
+from robench.spec.errors import RobenchError
 
 PIXELS = torch.rand(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 

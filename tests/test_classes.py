@@ -4,8 +4,8 @@ import pytest
 from timm.data import ImageNetInfo
 from torchvision.models import ResNet18_Weights
 
-from robench.classes import Classes, imagenet_classes, read_classes
-from robench.errors import RobenchError
+from robench.spec.classes import Classes, imagenet_classes, read_classes
+from robench.spec.errors import RobenchError
 
 IMAGENET = imagenet_classes()
 

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from toys import Wrapped, convnet, evaluate, exact_radii, grid, linear
 
 import robench
-from robench.errors import RobenchError
+from robench.spec.errors import RobenchError
 
 
 def test_accuracy_counts_all_images_and_eps_zero_is_clean():

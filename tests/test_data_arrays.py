@@ -21,10 +21,10 @@ from torch.utils.data import (
     default_collate,
 )
 
-from robench.classes import Classes, imagenet_classes
 from robench.data import array_files, hold_data, open_images, read_pixels
-from robench.errors import RobenchError
-from robench.pixels import Preprocessing
+from robench.spec.classes import Classes, imagenet_classes
+from robench.spec.errors import RobenchError
+from robench.spec.pixels import Preprocessing
 from robench.spec.presets import preset, preset_names
 
 NHWC = np.random.default_rng(0).integers(0, 256, (12, 6, 8, 3), np.uint8)
@@ -224,7 +224,7 @@ def test_the_sample_fits_the_model():
 def test_opening_imports_no_model_library():
     code = (
         "import sys; from robench.data import open_images;"
-        "from robench.pixels import Preprocessing;"
+        "from robench.spec.pixels import Preprocessing;"
         "open_images('sample', Preprocessing(channels=1), None, 0).read([0]);"
         "print([name for name in ('torchvision', 'timm', 'robench.models') if name in sys.modules])"
     )

@@ -20,10 +20,10 @@ import torch
 import yaml
 from PIL import Image
 
-from robench.classes import Classes, imagenet_classes
 from robench.data import open_images, read_photo
-from robench.errors import RobenchError
-from robench.pixels import Preprocessing
+from robench.spec.classes import Classes, imagenet_classes
+from robench.spec.errors import RobenchError
+from robench.spec.pixels import Preprocessing
 
 IMAGENET = imagenet_classes()
 WNIDS = IMAGENET.wordnet_ids

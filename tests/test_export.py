@@ -10,7 +10,7 @@ from PIL import Image
 from toys import card, convnet, evaluate, grid, reference_data
 
 import robench
-from robench.errors import RobenchError
+from robench.spec.errors import RobenchError
 
 NAME = "cifar10_resnet4b_at"
 VERDICT = ["image_id", "eps", "label", "target", "prediction", "correct", "success", "distance"]

@@ -16,8 +16,8 @@ from toys import (
 )  # fmt: skip
 
 import robench
-from robench.errors import RobenchError
 from robench.models import load_model
+from robench.spec.errors import RobenchError
 
 WEAK = "cifar10_resnet4b_at"
 EXPECTED_FLAG = {

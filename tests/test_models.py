@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from torch import nn
 
-from robench.classes import imagenet_classes
-from robench.errors import RobenchError
 from robench.models import Pipeline, architectures, load_model
-from robench.plugins import source_hash
+from robench.spec.classes import imagenet_classes
+from robench.spec.errors import RobenchError
+from robench.spec.plugins import source_hash
 
 LOGITS, FEATURES = torch.arange(6.0).view(2, 3), torch.ones(2, 7)
 

@@ -11,7 +11,7 @@ from toys import card, convnet, evaluate, grid, reference_data
 import robench
 from robench.data import open_images
 from robench.models import load_model
-from robench.norms import NORMS
+from robench.threats.norms import NORMS
 
 
 @pytest.mark.parametrize("targeted", [False, True])

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 from torchvision import transforms
 
-from robench.errors import RobenchError
-from robench.pixels import Preprocessing
+from robench.spec.errors import RobenchError
+from robench.spec.pixels import Preprocessing
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "nearest", "lanczos"])

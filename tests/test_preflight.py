@@ -6,9 +6,9 @@ import pytest
 import yaml
 from toys import Wrapped, card, convnet, evaluate, reference_data
 
-from robench.classes import imagenet_classes
-from robench.errors import RobenchError
 from robench.models import Pipeline, load_model
+from robench.spec.classes import imagenet_classes
+from robench.spec.errors import RobenchError
 
 NAME = "cifar10_resnet20_standard"
 

@@ -15,7 +15,6 @@ import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from robench.errors import RobenchError
 from robench.report import (
     accuracy_figure,
     example_figure,
@@ -24,6 +23,7 @@ from robench.report import (
     terminal_table,
     write_report,
 )
+from robench.spec.errors import RobenchError
 from robench.store import Check, Example, Store, digest
 
 make_runs = runpy.run_path(str(Path(__file__).parents[1] / "scripts/synthetic_runs.py"))[

@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 from toys import Wrapped, convnet, evaluate, grid
 
-from robench.errors import RobenchError
 from robench.report import load_runs, summarise, write_report
+from robench.spec.errors import RobenchError
 from robench.store import Store
 
 STORED = Path(__file__).parent / "stored"

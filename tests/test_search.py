@@ -9,21 +9,22 @@ import torch
 from torch import nn
 from toys import Wrapped, convnet, evaluate, grid
 
-from robench import engine, noise
-from robench.api.rig import Rig
 from robench.attacks.apgd import Annealed, Apgd
 from robench.attacks.gradient import GradientAttack
 from robench.attacks.minimal import Fab, Fmn
 from robench.attacks.plans import plan_for
 from robench.attacks.square import SQUARES
+from robench.engine import loop
+from robench.engine.prepared import Rig
+from robench.engine.sweep import Chunk, Sweep
 from robench.models import Pipeline
-from robench.norms import NORMS
+from robench.runtime import noise
 from robench.search import compilation
 from robench.search.graphs import Graphs
 from robench.search.model import Search
 from robench.search.stem import speed_up_stems
 from robench.spec.attack import attack_settings
-from robench.sweep import Chunk, Sweep
+from robench.threats.norms import NORMS
 
 
 @pytest.fixture(autouse=True)
@@ -163,10 +164,8 @@ def test_no_step_reads_a_value_on_the_host(norm):
     numbers = torch.zeros(4, dtype=torch.int64, device="meta")
     jobs = {"image": numbers, "label": numbers, "key": numbers, "eps": numbers.float()}
     for attack in attacks:
-        task = engine.Task(
-            attack, Search(model, ""), lambda _: torch.empty(4, 3, 12, 12).to("meta")
-        )
-        assert engine.advance(task, 2, engine.admitted(task, jobs))["point"].shape == (4, 3, 12, 12)
+        task = loop.Task(attack, Search(model, ""), lambda _: torch.empty(4, 3, 12, 12).to("meta"))
+        assert loop.advance(task, 2, loop.admitted(task, jobs))["point"].shape == (4, 3, 12, 12)
 
 
 def test_compilation_gives_way_where_it_fails_or_disagrees(monkeypatch):

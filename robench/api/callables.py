@@ -5,18 +5,18 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from robench import noise
-from robench.api.outputs import adversarial_images
-from robench.api.preflight import checked_logits
-from robench.api.rig import Rig
-from robench.api.subject import class_number, placed, precision_of
 from robench.attacks.plans import plan_for
-from robench.errors import RobenchError
-from robench.hardware import borrowed
+from robench.diagnostics.preflight import checked_logits
+from robench.engine.model_on_data import class_number, placed, precision_of
+from robench.engine.prepared import Rig
+from robench.engine.sweep import Chunk, Sweep
 from robench.models import Classifier, Pipeline, load_model
-from robench.norms import NORMS
+from robench.run.outputs import adversarial_images
+from robench.runtime import noise
+from robench.runtime.device import borrowed
+from robench.spec.errors import RobenchError
 from robench.spec.settings import TARGET_RULES, Settings, checked_settings
-from robench.sweep import Chunk, Sweep
+from robench.threats.norms import NORMS
 
 SECONDS_THAT_REPAY_A_COPY = {"cpu": 0.5, "cuda": 0.1}
 

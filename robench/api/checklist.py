@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from scipy.special import bdtrc
 
-from robench.api.preflight import spread_sample
-from robench.api.preparation import prepared_rig
-from robench.api.rig import Rig
-from robench.api.subject import load_subjects, modules_of
 from robench.attacks.plans import plan_for
-from robench.checks import USE_AUTO, schedule_checks, verdict
-from robench.hardware import borrowed, pick_device, seed_generator
-from robench.norms import NORMS
+from robench.diagnostics.preflight import spread_sample
+from robench.diagnostics.preparation import prepared_rig
+from robench.diagnostics.quick import USE_AUTO, schedule_checks, verdict
+from robench.engine.model_on_data import load_subjects, modules_of
+from robench.engine.prepared import Rig
+from robench.engine.sweep import Chunk, Sweep
 from robench.report import rising_accuracy
 from robench.report.flags import TOLERANCE
+from robench.runtime.device import borrowed, pick_device, seed_generator
 from robench.spec.attack import attack_settings
 from robench.spec.settings import Settings, checked_settings
 from robench.store import Check, Store, write_atomically
-from robench.sweep import Chunk, Sweep
+from robench.threats.norms import NORMS
 
 DEFAULT_IMAGES = 256
 MOST_IMAGES = 2000

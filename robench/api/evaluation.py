@@ -9,21 +9,21 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from robench import checks
-from robench.api.job import Job
-from robench.api.ledger import AnyStore, Ledger, manifest_for, transfer_manifest
-from robench.api.preparation import overshoot_checks, prepared_rig
-from robench.api.ranks import Ranks, join_ranks
 from robench.api.result import Result
-from robench.api.runner import Runner
-from robench.api.subject import Subject, load_subjects, modules_of
 from robench.attacks.plans import plan_for, recorded
-from robench.errors import RobenchError
-from robench.hardware import borrowed, pick_device
-from robench.norms import NORMS
+from robench.diagnostics import quick
+from robench.diagnostics.preparation import overshoot_checks, prepared_rig
+from robench.engine.model_on_data import Subject, load_subjects, modules_of
 from robench.report import refresh_report
+from robench.run.job import Job
+from robench.run.ranks import Ranks, join_ranks
+from robench.run.runner import Runner
+from robench.run.stored_run import AnyStore, Ledger, manifest_for, transfer_manifest
+from robench.runtime.device import borrowed, pick_device
+from robench.spec.errors import RobenchError
 from robench.spec.settings import Settings, checked_settings
 from robench.store import MemoryStore, Store
+from robench.threats.norms import NORMS
 
 JobMaker = Callable[[list[Subject], Settings, AnyStore, torch.device], list[Job]]
 
@@ -127,7 +127,7 @@ def _examine(runner: Runner, settings: Settings) -> None:
             f"transfer=true uses last iterates, and attack={job.attack['name']} has none. "
             "Use fgsm, bim, pgd, mifgsm, apgd, square or your own attack."
         )
-    found = rig.checks() + checks.schedule_checks(job.attack, settings.radii[-1])
+    found = rig.checks() + quick.schedule_checks(job.attack, settings.radii[-1])
     job.own.manifest = replace(
         job.own.manifest, checks=found + overshoot_checks(rig, plan, settings)
     )

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from robench.api.ledger import Ledger
 from robench.report import accuracy_figure, refresh_report, summarise, terminal_table
+from robench.run.stored_run import Ledger
 from robench.store import Run, Store
 
 if TYPE_CHECKING:

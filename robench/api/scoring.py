@@ -14,21 +14,21 @@ import torch
 from torch import Tensor
 
 from robench.api.evaluation import reported, run_jobs
-from robench.api.export import png_name, radius_folder
-from robench.api.job import Job
-from robench.api.ledger import AnyStore, Ledger, manifest_for
 from robench.api.result import Result
-from robench.api.subject import Subject
 from robench.attacks.base import Arena, Plan, Stage
 from robench.attacks.given import Given
 from robench.data import read_photo, read_pixels
 from robench.data.threads import map_in_threads
-from robench.errors import RobenchError, first_line
-from robench.norms import NORMS, Norm, as_float
-from robench.pixels import Preprocessing
-from robench.rows import Rows
+from robench.engine.model_on_data import Subject
+from robench.run.export import png_name, radius_folder
+from robench.run.job import Job
+from robench.run.stored_run import AnyStore, Ledger, manifest_for
+from robench.runtime.rows import Rows
+from robench.spec.errors import RobenchError, first_line
+from robench.spec.pixels import Preprocessing
 from robench.spec.settings import Settings, checked_settings
 from robench.store import digest
+from robench.threats.norms import NORMS, Norm, as_float
 
 Reader = Callable[[str], Tensor]  # from an image's id to its CxHxW pixels
 

@@ -7,22 +7,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robench import noise
 from robench.api.callables import attack_batch
-from robench.api.preflight import checked_logits
-from robench.api.subject import class_number, load_models, placed, precision_of
-from robench.checks import gives_probabilities
 from robench.data import read_photo
-from robench.errors import RobenchError
-from robench.hardware import pick_device
-from robench.judge import Judge
+from robench.diagnostics.preflight import checked_logits
+from robench.diagnostics.quick import gives_probabilities
+from robench.engine.judge import Judge
+from robench.engine.model_on_data import class_number, load_models, placed, precision_of
+from robench.engine.sweep import Chunk
 from robench.models import Classifier
 from robench.report import example_figure
 from robench.report.drawing import render
+from robench.runtime import noise
+from robench.runtime.device import pick_device
+from robench.spec.errors import RobenchError
 from robench.spec.radii import radius_labels
 from robench.spec.settings import TARGET_RULES, Settings
 from robench.store import write_atomically
-from robench.sweep import Chunk
 
 
 @dataclass(frozen=True)

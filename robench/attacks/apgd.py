@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from robench.attacks.base import Climb, Seen
-from robench.rows import Rows, choose
+from robench.runtime.rows import Rows, choose
 
 
 def cosine(start: float, end: float, age: Tensor, steps: int) -> Tensor:

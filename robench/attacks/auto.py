@@ -15,9 +15,9 @@ from robench.attacks.apgd import Annealed
 from robench.attacks.base import Arena, Plan, Stage
 from robench.attacks.cascades import repeated, with_rivals
 from robench.attacks.square import SQUARES
-from robench.losses import cross_entropy, margin
-from robench.norms import Norm
-from robench.rows import Rows, count, take
+from robench.runtime.rows import Rows, count, take
+from robench.threats.losses import cross_entropy, margin
+from robench.threats.norms import Norm
 
 RIVALS = 9
 FADING = 0.6  # of the swing, with each round that does not renew it

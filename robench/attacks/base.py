@@ -7,9 +7,9 @@ from typing import ClassVar, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from robench.losses import Loss, margin
-from robench.norms import Norm
-from robench.rows import Rows, per_row
+from robench.runtime.rows import Rows, per_row
+from robench.threats.losses import Loss, margin
+from robench.threats.norms import Norm
 
 
 class Seen(NamedTuple):

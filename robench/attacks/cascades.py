@@ -7,9 +7,9 @@ from robench.attacks.apgd import Apgd
 from robench.attacks.base import Arena, Attack, Plan, Seen, Stage
 from robench.attacks.minimal import Fab, Fmn, move_to_plane
 from robench.attacks.square import SQUARES
-from robench.losses import cross_entropy, dlr, others
-from robench.norms import Norm
-from robench.rows import Rows, count, take
+from robench.runtime.rows import Rows, count, take
+from robench.threats.losses import cross_entropy, dlr, others
+from robench.threats.norms import Norm
 
 ITERATIONS, TARGETS, QUERIES = 100, 9, 5000  # AutoAttack's budgets
 

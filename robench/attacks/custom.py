@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from robench.attacks.base import Attack
-from robench.errors import RobenchError, first_line
-from robench.rows import Rows
+from robench.runtime.rows import Rows
+from robench.spec.errors import RobenchError, first_line
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from robench.attacks.apgd import cosine
 from robench.attacks.base import Attack, Seen
-from robench.rows import Rows
+from robench.runtime.rows import Rows
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from robench import noise
 from robench.attacks.base import Climb, Seen
-from robench.norms import LINF
-from robench.rows import Rows, choose, per_row
+from robench.runtime import noise
+from robench.runtime.rows import Rows, choose, per_row
+from robench.threats.norms import LINF
 
 SMALLEST_VIEW = 0.9  # of the image's side, under input diversity
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from robench.attacks.apgd import cosine
 from robench.attacks.base import Attack, Seen
-from robench.norms import EUCLIDEAN, Norm, total
-from robench.rows import Rows, choose, per_row
+from robench.runtime.rows import Rows, choose, per_row
+from robench.threats.norms import EUCLIDEAN, Norm, total
 
 NEWTON_STEPS = 6
 TINY = 1e-20

@@ -6,7 +6,6 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from robench import plugins
 from robench.attacks.apgd import Apgd
 from robench.attacks.auto import auto
 from robench.attacks.base import Attack, Plan
@@ -15,9 +14,10 @@ from robench.attacks.custom import CustomAttack
 from robench.attacks.gradient import GradientAttack
 from robench.attacks.minimal import Fab, Fmn
 from robench.attacks.square import SQUARES
-from robench.errors import RobenchError, first_line
-from robench.losses import LOSSES, Loss, directed
-from robench.norms import Norm
+from robench.spec import plugins
+from robench.spec.errors import RobenchError, first_line
+from robench.threats.losses import LOSSES, Loss, directed
+from robench.threats.norms import Norm
 
 FMN_FIRST_STEP = {"linf": 10.0, "l2": 1.0}
 # Shorter attacks overshoot, as FGSM does: failing at one radius says little about smaller ones.

@@ -9,10 +9,10 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from robench import noise
 from robench.attacks.base import Attack, Seen
-from robench.norms import EUCLIDEAN
-from robench.rows import Rows, choose, per_row
+from robench.runtime import noise
+from robench.runtime.rows import Rows, choose, per_row
+from robench.threats.norms import EUCLIDEAN
 
 FIRST_AREA = 0.8  # as a share of the image
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from robench.cli.usage import parse
-from robench.errors import RobenchError
+from robench.spec.errors import RobenchError
 
 
 class _Terminated(KeyboardInterrupt):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from robench.cli.reporting import publish
 from robench.cli.request import Request
-from robench.errors import RobenchError
+from robench.spec.errors import RobenchError
 from robench.spec.radii import radius_labels
 
 

@@ -29,7 +29,7 @@ from robench.cli.overrides import hydra_overrides, key_of, quoted
 from robench.cli.reporting import publish
 from robench.cli.request import Request, read_request
 from robench.cli.usage import Invocation
-from robench.errors import RobenchError
+from robench.spec.errors import RobenchError
 from robench.spec.presets import CONFIGS
 
 SHOW_DEFAULTS = ("model=resnet18", "eps=2")

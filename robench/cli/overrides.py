@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from robench.errors import RobenchError, unknown
+from robench.spec.errors import RobenchError, unknown
 from robench.spec.presets import preset_names
 
 # Paths and names, where `=`, `~`, brackets and accents are only text.

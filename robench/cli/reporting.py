@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from robench.errors import RobenchError, unknown
+from robench.spec.errors import RobenchError, unknown
 
 
 def report(arguments: list[str]) -> int:

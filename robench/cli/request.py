@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from robench.errors import RobenchError, unknown
+from robench.spec.errors import RobenchError, unknown
 from robench.spec.presets import CONFIGS, preset
 from robench.spec.radii import typed_length, typed_radii, unit_of
 from robench.spec.settings import NORM_NAMES, Settings, checked_settings, one_of

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from robench import __version__
-from robench.errors import unknown
+from robench.spec.errors import unknown
 from robench.spec.presets import CONFIGS, preset_names
 
 COMMANDS = ("show", "check", "score", "report")

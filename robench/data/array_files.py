@@ -16,7 +16,7 @@ from robench.data.arrays import array_source, as_array
 from robench.data.files import stamp
 from robench.data.source import Settings, Source, existing_path
 from robench.data.table import find_column
-from robench.errors import RobenchError, first_line
+from robench.spec.errors import RobenchError, first_line
 
 SUFFIXES = (".npy", ".npz", ".pt", ".pth")
 KEYS = {

@@ -10,7 +10,7 @@ import torch
 
 from robench.data.labels import label_vector
 from robench.data.source import Source, Taken, row_ids
-from robench.errors import RobenchError, first_line, unknown
+from robench.spec.errors import RobenchError, first_line, unknown
 
 LAYOUTS = ("auto", "nchw", "nhwc")
 CHUNK_BYTES = 2**24

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from robench.data.source import Raw
-from robench.errors import RobenchError, first_line
-from robench.pixels import Preprocessing
+from robench.spec.errors import RobenchError, first_line
+from robench.spec.pixels import Preprocessing
 
 MAX_PIXELS = 80_000_000
 # Pillow knows more formats, but hands some to other programs: EPS is code for Ghostscript.

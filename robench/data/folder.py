@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from robench.classes import imagenet_classes
 from robench.data.files import listing, take_files
 from robench.data.source import Settings, Source, existing_path
-from robench.errors import RobenchError
+from robench.spec.classes import imagenet_classes
+from robench.spec.errors import RobenchError
 
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robench.errors import RobenchError, first_line
+from robench.spec.errors import RobenchError, first_line
 
 UNSIGNED_BYTES = b"\0\0\x08"
 

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from robench.classes import Classes
 from robench.data.decode import UnreadableImage, channel_count, decode, prepare
 from robench.data.source import Raw
 from robench.data.threads import map_in_threads
-from robench.errors import RobenchError
-from robench.pixels import Preprocessing
+from robench.spec.classes import Classes
+from robench.spec.errors import RobenchError
+from robench.spec.pixels import Preprocessing
 
 CHANNEL_SAMPLE = 16  # images that settle grey or colour for a model that does not say
 

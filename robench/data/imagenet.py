@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from robench.classes import imagenet_classes
 from robench.data.files import listing, take_files
 from robench.data.folder import class_folders
 from robench.data.source import Settings, Source, checked_split, existing_path
 from robench.data.table import read_table, read_text
-from robench.errors import RobenchError, first_line
+from robench.spec.classes import imagenet_classes
+from robench.spec.errors import RobenchError, first_line
 
 KAGGLE_COLUMNS = {"path": ("ImageId",), "label": ("PredictionString",)}
 DEVKIT = "ILSVRC2012_devkit_t12"

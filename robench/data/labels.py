@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robench.classes import WORDNET_ID, Classes, imagenet_classes, read_classes
-from robench.errors import RobenchError
+from robench.spec.classes import WORDNET_ID, Classes, imagenet_classes, read_classes
+from robench.spec.errors import RobenchError
 
 WHOLE_NUMBER = re.compile(r"-?\d{1,18}([.,]0)?")  # spreadsheets write 3 as 3.0 or 3,0
 

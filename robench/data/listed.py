@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from robench.classes import imagenet_classes
 from robench.data.files import listing, take_files
 from robench.data.source import Settings, Source, existing_path
 from robench.data.table import Wanted, read_table
-from robench.errors import RobenchError
+from robench.spec.classes import imagenet_classes
+from robench.spec.errors import RobenchError
 
 COLUMNS = {
     "path": ("path", "file", "filename", "filepath", "image_path", "image", "image_id", "id"),

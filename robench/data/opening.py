@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from robench.classes import Classes
 from robench.data import standard
 from robench.data.array_files import open_arrays
 from robench.data.arrays import array_source
@@ -27,9 +26,10 @@ from robench.data.sample import open_sample
 from robench.data.selection import limited, subset_rows
 from robench.data.source import Settings, Source
 from robench.data.torch_sets import torch_source
-from robench.errors import RobenchError, first_line, unknown
-from robench.pixels import Preprocessing
-from robench.plugins import resolve
+from robench.spec.classes import Classes
+from robench.spec.errors import RobenchError, first_line, unknown
+from robench.spec.pixels import Preprocessing
+from robench.spec.plugins import resolve
 from robench.spec.presets import preset
 
 LAYOUTS: dict[str, Callable[[Settings], Source]] = {

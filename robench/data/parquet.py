@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robench.classes import Classes
 from robench.data.files import is_hidden, stamp
 from robench.data.folder import SPLITS
 from robench.data.labels import label_vector
 from robench.data.source import Settings, Source, Taken, existing_path, row_ids
 from robench.data.spool import Spool
 from robench.data.table import find_column
-from robench.errors import RobenchError, first_line
+from robench.spec.classes import Classes
+from robench.spec.errors import RobenchError, first_line
 
 COLUMNS = {
     "image": ("image", "img", "jpg", "png"),

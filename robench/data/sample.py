@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from robench.classes import Classes, imagenet_classes
 from robench.data.arrays import array_source
 from robench.data.files import take_files
 from robench.data.source import Source
 from robench.data.standard import FASHION_CLASSES
-from robench.errors import RobenchError
-from robench.pixels import Preprocessing
+from robench.spec.classes import Classes, imagenet_classes
+from robench.spec.errors import RobenchError
+from robench.spec.pixels import Preprocessing
 
 BUNDLED = Path(__file__).resolve().parent.parent / "bundled"
 FASHION_SAMPLE = BUNDLED / "fashion_mnist_sample.npz"

@@ -9,7 +9,7 @@ import numpy as np
 
 from robench.data.source import Settings, existing_path
 from robench.data.table import read_text
-from robench.errors import RobenchError
+from robench.spec.errors import RobenchError
 
 
 def limited(ids: Sequence[str], settings: Settings, seed: int) -> list[int]:

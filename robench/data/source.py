@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from robench.classes import Classes
-from robench.errors import RobenchError
+from robench.spec.classes import Classes
+from robench.spec.errors import RobenchError
 
 Settings = dict[str, Any]
 # An image file, its content, a decoded photo, or an HWC array.

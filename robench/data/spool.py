@@ -5,7 +5,7 @@ import tempfile
 import threading
 import weakref
 
-from robench.errors import RobenchError
+from robench.spec.errors import RobenchError
 
 
 class Spool:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from robench.classes import Classes
 from robench.data.arrays import array_source
 from robench.data.folder import class_folders
 from robench.data.idx import read_idx
 from robench.data.source import Settings, Source, checked_split
-from robench.errors import RobenchError, first_line
+from robench.spec.classes import Classes
+from robench.spec.errors import RobenchError, first_line
 
 DOWNLOADS = "~/.cache/robench"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from robench.data.files import is_image
-from robench.errors import RobenchError, first_line
+from robench.spec.errors import RobenchError, first_line
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 30  # rows that a title and notes may take up

@@ -15,7 +15,6 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
 
-from robench.classes import Classes
 from robench.data.arrays import as_array, as_nhwc, as_pixels, check_range
 from robench.data.decode import UnreadableImage, decode
 from robench.data.labels import label_vector
@@ -23,7 +22,8 @@ from robench.data.selection import limited, subset_rows
 from robench.data.source import Raw, Settings, Source, Taken
 from robench.data.spool import Spool
 from robench.data.table import find_column
-from robench.errors import RobenchError, first_line
+from robench.spec.classes import Classes
+from robench.spec.errors import RobenchError, first_line
 
 KEYS = (
     ("image", "images", "img", "pixel_values", "x"),

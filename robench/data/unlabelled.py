@@ -9,8 +9,8 @@ from robench.data.array_files import read_array
 from robench.data.arrays import as_nhwc, as_pixels, check_range
 from robench.data.decode import UnreadableImage, decode, prepare
 from robench.data.sample import CAT
-from robench.errors import RobenchError
-from robench.pixels import Preprocessing
+from robench.spec.errors import RobenchError
+from robench.spec.pixels import Preprocessing
 
 
 def read_photo(path: str | Path | None, preprocessing: Preprocessing) -> torch.Tensor:

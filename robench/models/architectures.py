@@ -9,7 +9,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from robench.errors import RobenchError, unknown
+from robench.spec.errors import RobenchError, unknown
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "silu": nn.SiLU, "swish": nn.SiLU}
 RESNET18_STAGES = ((64, 64, 1), (64, 128, 2), (128, 256, 2), (256, 512, 2))

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
-from robench.classes import Classes, imagenet_classes, read_classes
-from robench.errors import RobenchError, unknown
 from robench.models.card_text import plain
-from robench.pixels import Preprocessing
-from robench.plugins import existing_file
+from robench.spec.classes import Classes, imagenet_classes, read_classes
+from robench.spec.errors import RobenchError, unknown
+from robench.spec.pixels import Preprocessing
+from robench.spec.plugins import existing_file
 from robench.spec.radii import exact
 
 MAX_SIDE = 8192

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from robench.errors import RobenchError, first_line
+from robench.spec.errors import RobenchError, first_line
 
 MAX_CARD_BYTES = 128 * 1024
 MAX_CARD_VALUES = 30_000

@@ -9,7 +9,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from robench.errors import RobenchError, first_line
+from robench.spec.errors import RobenchError, first_line
 
 
 class _Ignored:

@@ -8,16 +8,16 @@ from typing import Any, cast
 
 from torch import nn
 
-from robench.classes import Classes, imagenet_classes
-from robench.errors import RobenchError, unknown
 from robench.models.card import Card, parse_card, written_card
 from robench.models.card_text import read_yaml
 from robench.models.hashing import code_hash, layer_settings, weights_hash
 from robench.models.hubs import is_hub_name
 from robench.models.network import Built, build_network, factory_name
 from robench.models.pipeline import IMAGENET_WITH_BACKGROUND, Pipeline
-from robench.pixels import Preprocessing
-from robench.plugins import existing_file
+from robench.spec.classes import Classes, imagenet_classes
+from robench.spec.errors import RobenchError, unknown
+from robench.spec.pixels import Preprocessing
+from robench.spec.plugins import existing_file
 from robench.spec.presets import CONFIGS, preset_names
 from robench.store.schema import digest
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robench.plugins import source_hash
+from robench.spec.plugins import source_hash
 
 _BOOKKEEPING = set(vars(nn.Module())) - {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks"}
 _MAX_DEPTH = 4

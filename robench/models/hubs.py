@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 from torch import nn
 
-from robench.classes import Classes, imagenet_classes
-from robench.errors import RobenchError, first_line, unknown
 from robench.models.card import Card, Size
-from robench.pixels import Preprocessing
+from robench.spec.classes import Classes, imagenet_classes
+from robench.spec.errors import RobenchError, first_line, unknown
+from robench.spec.pixels import Preprocessing
 
 
 def is_hub_name(name: str) -> bool:

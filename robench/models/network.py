@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from robench.errors import RobenchError, first_line
 from robench.models.card import Card, check_normalisation
 from robench.models.checkpoint_file import read_checkpoint
 from robench.models.hashing import weights_hash
 from robench.models.hubs import load_pretrained
 from robench.models.weights import load_weights
-from robench.plugins import resolve, source_hash
+from robench.spec.errors import RobenchError, first_line
+from robench.spec.plugins import resolve, source_hash
 
 
 @dataclass(frozen=True)

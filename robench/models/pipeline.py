@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from robench.errors import RobenchError
+from robench.spec.errors import RobenchError
 
 IMAGENET_WITH_BACKGROUND = 1001
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from robench.errors import RobenchError, unknown
+from robench.spec.errors import RobenchError, unknown
 
 WRAPPER_PREFIXES = ("module.", "model.", "_orig_mod.")
 MAX_NESTING = 3

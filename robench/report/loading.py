@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from robench.errors import RobenchError
 from robench.report.curves import radii_of
+from robench.spec.errors import RobenchError
 from robench.store import Run, Store
 
 

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from robench.errors import RobenchError
 from robench.report.curves import WORST_CASE, Curve, Model, attack_key, run_curve, worst_case
 from robench.report.flags import checks_of
 from robench.report.naming import NORMS, attack_labels, data_labels, model_labels, with_target
+from robench.spec.errors import RobenchError
 from robench.store import Check, Run
 
 Item = TypeVar("Item")

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from robench.attacks.base import Attack
-from robench.hardware import cpu_has_bfloat16, out_of_memory
-from robench.losses import cross_entropy, goal_gap
-from robench.norms import EUCLIDEAN, total
-from robench.rows import Rows, batches, join
+from robench.runtime.device import cpu_has_bfloat16, out_of_memory
+from robench.runtime.rows import Rows, batches, join
 from robench.search.copies import candidates
 from robench.search.model import Search
+from robench.threats.losses import cross_entropy, goal_gap
+from robench.threats.norms import EUCLIDEAN, total
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 FLOAT16_SCALES = (256.0, 1.0)

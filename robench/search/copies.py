@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from robench.hardware import Model
 from robench.models import Pipeline
+from robench.runtime.device import Model
 from robench.search.rewrites import rewrite_graph
 from robench.search.stem import MOST_COLOURS, speed_up_stems
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 
 import torch
 
-from robench.rows import Rows, count
+from robench.runtime.rows import Rows, count
 
 Advance = Callable[[Rows], Rows]
 Capture = Callable[[Advance, Rows], Callable[[], Rows]]

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from robench.attacks.base import Attack
-from robench.hardware import Model, true_float32
-from robench.norms import LINF
-from robench.rows import Rows, per_row
+from robench.runtime.device import Model, true_float32
+from robench.runtime.rows import Rows, per_row
+from robench.threats.norms import LINF
 
 
 @dataclass(frozen=True)

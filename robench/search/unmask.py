@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from robench.hardware import Model
+from robench.runtime.device import Model
 
 aten = torch.ops.aten
 _ROUNDINGS = (aten.round, aten.floor, aten.ceil, aten.trunc, aten.sign)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from robench.errors import RobenchError, unknown
+from robench.spec.errors import RobenchError, unknown
 from robench.spec.presets import preset
 
 LOSS_NAMES = ("ce", "mse", "margin", "dlr")

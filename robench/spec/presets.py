@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from robench.errors import unknown
+from robench.spec.errors import unknown
 
 PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries the configs inside the package; a checkout keeps them beside it.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from fractions import Fraction
 
-from robench.errors import RobenchError
+from robench.spec.errors import RobenchError
 
 MAX_RADII = 256
 GREY_LEVELS = 255

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from robench.errors import RobenchError, unknown
 from robench.spec.attack import attack_settings, switch, whole_number
+from robench.spec.errors import RobenchError, unknown
 from robench.spec.presets import preset, preset_names
 from robench.spec.radii import checked_radii
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robench.errors import RobenchError, first_line
+from robench.spec.errors import RobenchError, first_line
 from robench.store.schema import (
     FORMAT_VERSION,
     Check,

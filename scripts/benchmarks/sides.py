@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from benchmarks.workloads import Workload, workloads
 from robench.data import open_images
-from robench.hardware import describe, pick_device
 from robench.models import load_model
+from robench.runtime.device import describe, pick_device
 
 Attack = Callable[[Tensor, Tensor, float], Tensor]  # of images, labels or targets, and eps
 
@@ -117,7 +117,7 @@ def run_peer(work: Workload, images: int, device: str, peer: str, size: int) -> 
 
 def run_robench(work: Workload, images: int, device: str) -> dict[str, Any]:
     from robench import evaluate
-    from robench.cost import measure_cost
+    from robench.search.sizes import measure_cost
 
     model, data = work.inputs(images)
     classifier = load_model(model)  # so that imports and downloads count as start-up

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from torch import distributed
 
-from robench.errors import RobenchError, first_line
+from robench.spec.errors import RobenchError, first_line
 
 HEARTBEAT_SECONDS = 1.0
 SILENCE_SECONDS = 60.0

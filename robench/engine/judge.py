@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from robench.errors import RobenchError
-from robench.hardware import Model, out_of_memory, true_float32
-from robench.losses import others
-from robench.norms import Norm, within
-from robench.rows import Rows
+from robench.runtime.device import Model, out_of_memory, true_float32
+from robench.runtime.rows import Rows
+from robench.spec.errors import RobenchError
+from robench.threats.losses import others
+from robench.threats.norms import Norm, within
 
 NO_CLASS = -1  # the prediction from logits that are not finite
 DRAWS_IF_RANDOM = 15

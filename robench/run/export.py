@@ -12,10 +12,10 @@ import pandas as pd
 from PIL import Image
 from torch import Tensor
 
-from robench.api.ledger import Ledger
 from robench.data.threads import map_in_threads
-from robench.errors import RobenchError
 from robench.report.escaping import csv
+from robench.run.stored_run import Ledger
+from robench.spec.errors import RobenchError
 from robench.spec.radii import GREY_LEVELS
 from robench.store import Store, digest, write_atomically
 

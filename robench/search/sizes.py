@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from robench.hardware import Model
+from robench.runtime.device import Model
 
 CPU_BATCH_BYTES = 640 << 20  # larger batches fall out of the caches and run slower
 GPU_MEMORY_SHARE = 0.4

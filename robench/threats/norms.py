@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robench import noise
-from robench.rows import choose, per_row
+from robench.runtime import noise
+from robench.runtime.rows import choose, per_row
 from robench.spec.radii import GREY_LEVELS
 
 Lengths = TypeVar("Lengths", Tensor, np.ndarray)

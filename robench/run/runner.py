@@ -8,22 +8,22 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from robench import noise
-from robench.api import outputs, recording
-from robench.api.export import Export, check_eight_bit
-from robench.api.job import Job
-from robench.api.preparation import no_memory
-from robench.api.ranks import Ranks
-from robench.api.rig import Rig
-from robench.api.subject import Subject
-from robench.cost import CHUNK_SECONDS
-from robench.engine import Engine
-from robench.findings import Findings
-from robench.hardware import out_of_memory, seed_generator
-from robench.norms import NORMS
+from robench.diagnostics.preparation import no_memory
+from robench.engine.loop import Engine
+from robench.engine.model_on_data import Subject
+from robench.engine.prepared import Rig
+from robench.engine.sweep import Chunk, Sweep
+from robench.engine.verdicts import Findings
+from robench.run import outputs, recording
+from robench.run.export import Export, check_eight_bit
+from robench.run.job import Job
+from robench.run.ranks import Ranks
+from robench.runtime import noise
+from robench.runtime.device import out_of_memory, seed_generator
 from robench.search.compilation import SECONDS_THAT_REPAY
+from robench.search.sizes import CHUNK_SECONDS
 from robench.spec.settings import Settings
-from robench.sweep import Chunk, Sweep
+from robench.threats.norms import NORMS
 
 HELD_COPIES = 4  # of an image: pixels, first gradient, closest break, and the next chunk's
 OPTIMISM = 0.25  # the probe is timed in float32 on a small batch, and most images end early

@@ -2,17 +2,16 @@
 
 import torch
 
-from robench import checks
-from robench.api import preflight
-from robench.api.rig import Rig
-from robench.api.subject import Subject
 from robench.attacks.base import Plan
 from robench.attacks.gradient import GradientAttack
-from robench.errors import RobenchError
-from robench.hardware import out_of_memory
+from robench.diagnostics import preflight, quick
+from robench.engine.model_on_data import Subject
+from robench.engine.prepared import Rig
+from robench.engine.sweep import Sweep
+from robench.runtime.device import out_of_memory
+from robench.spec.errors import RobenchError
 from robench.spec.settings import Settings
 from robench.store import Check
-from robench.sweep import Sweep
 
 PREFLIGHT_BATCH = 8
 OVERSHOOT_RISE = 0.25  # on so few images, only a gross rise means anything
@@ -58,4 +57,4 @@ def overshoot_checks(rig: Rig, plan: Plan, settings: Settings) -> list[Check]:
     total = len(rig.sample.ids)
     evidence = f"Of {total} images, {right[1]} survive one step, and {right[0]} a quarter step."
     risen = right[1] - right[0] > OVERSHOOT_RISE * total
-    return [checks.verdict("one step overshoots", risen, evidence, checks.USE_AUTO)]
+    return [quick.verdict("one step overshoots", risen, evidence, quick.USE_AUTO)]

@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 
 import robench
-from robench.api.subject import Subject
-from robench.hardware import describe
+from robench.engine.model_on_data import Subject
+from robench.runtime.device import describe
 from robench.spec.settings import Settings
 from robench.store import SKIPPED, Manifest, MemoryStore, Store, digest
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from robench.rows import Rows
+from robench.runtime.rows import Rows
 
 Loss = Callable[[Tensor, Rows], Tensor]
 ClassLoss = Callable[[Tensor, Tensor], Tensor]  # of logits and classes; rises away from them

@@ -8,22 +8,22 @@ from typing import Any
 import torch
 from torch import nn
 
-from robench import checks
 from robench.attacks.base import Plan
-from robench.cost import measure_cost
-from robench.engine import Engine
-from robench.errors import RobenchError, first_line
-from robench.hardware import out_of_memory
-from robench.judge import appoint
-from robench.norms import Norm
-from robench.rows import Rows
+from robench.diagnostics import quick
+from robench.engine.judge import appoint
+from robench.engine.loop import Engine
+from robench.engine.sweep import Chunk
+from robench.runtime.device import out_of_memory
+from robench.runtime.rows import Rows
 from robench.search.choice import Probe, automatic_precision, fastest_copy
 from robench.search.compilation import compiled
 from robench.search.graphs import CudaCapture, Graphs
 from robench.search.model import Search, in_logs, on_a_copy, with_surrogate, without_gradient
+from robench.search.sizes import measure_cost
 from robench.search.unmask import unmasked
+from robench.spec.errors import RobenchError, first_line
 from robench.store import Check
-from robench.sweep import Chunk
+from robench.threats.norms import Norm
 
 EOT_IF_RANDOM = 8
 PROBE_PIXELS = 1 << 20  # the probe has this many values, in 4 to 16 images
@@ -63,7 +63,7 @@ class Rig:
         return Probe(self.plain, self.images, self.labels, self.batch_size)
 
     def checks(self) -> list[Check]:
-        return checks.model_checks(self.judge, self.logits, self.probe.truth)
+        return quick.model_checks(self.judge, self.logits, self.probe.truth)
 
     def require_gradients(self, plan: Plan) -> None:
         if self.obstacle and plan.needs_gradient:
@@ -138,8 +138,8 @@ class Rig:
 
     def _unmasked(self) -> Search:
         """A copy with its gradients laid bare, if they are masked and that helps."""
-        plain, probabilities = self.plain, checks.gives_probabilities(self.logits)
-        if not (probabilities or checks.gradients_fail(self.probe.truth)):
+        plain, probabilities = self.plain, quick.gives_probabilities(self.logits)
+        if not (probabilities or quick.gradients_fail(self.probe.truth)):
             return plain
         if probabilities:
             plain = replace(plain, model=in_logs(plain.model), name="log outputs", rescaled=True)
@@ -152,4 +152,4 @@ class Rig:
                 raise
             return plain
         agreement = (answer["logits"].argmax(1).cpu() == self.logits.argmax(1)).float().mean()
-        return search if agreement > 0.8 and not checks.gradients_fail(answer) else plain
+        return search if agreement > 0.8 and not quick.gradients_fail(answer) else plain

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from robench.errors import RobenchError, first_line, unknown
+from robench.spec.errors import RobenchError, first_line, unknown
 
 _PLATFORM = {"torch", *sys.stdlib_module_names}
 # For each of the users' modules imported here: the folder searched, and its source at the time.

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from robench.attacks.base import Attack, Seen
-from robench.judge import NO_CLASS, Judge
-from robench.losses import goal_gap
-from robench.norms import within
-from robench.rows import Queue, Rows, batches, choose, count, join, take
+from robench.engine.judge import NO_CLASS, Judge
+from robench.runtime.rows import Queue, Rows, batches, choose, count, join, take
 from robench.search.graphs import Graphs
 from robench.search.model import Search
+from robench.threats.losses import goal_gap
+from robench.threats.norms import within
 
 UNJUDGED = -2
 OUTCOME = ("job", "prediction", "distance", "top_loss", "flagged", "forward", "backward")

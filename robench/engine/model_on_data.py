@@ -12,13 +12,13 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from robench import noise
 from robench.data import ImageSet, hold_data, open_images
-from robench.errors import RobenchError
+from robench.engine.sweep import Chunk
 from robench.models import Classifier, load_model
-from robench.pixels import Preprocessing
+from robench.runtime import noise
+from robench.spec.errors import RobenchError
+from robench.spec.pixels import Preprocessing
 from robench.spec.settings import TARGET_RULES, Settings
-from robench.sweep import Chunk
 
 
 class _Resize(nn.Module):

@@ -7,11 +7,11 @@ import torch
 from scipy.special import bdtr, bdtrc
 from torch import Tensor, nn
 
-from robench.api.subject import Subject, placed
-from robench.errors import RobenchError, first_line
-from robench.hardware import Model, out_of_memory
-from robench.judge import predictions
-from robench.sweep import Chunk
+from robench.engine.judge import predictions
+from robench.engine.model_on_data import Subject, placed
+from robench.engine.sweep import Chunk
+from robench.runtime.device import Model, out_of_memory
+from robench.spec.errors import RobenchError, first_line
 
 SECOND_SAMPLE = 256  # if the first leaves doubt
 REMEDY_SAMPLE = 64

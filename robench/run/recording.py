@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from robench.api.ledger import Ledger
-from robench.findings import Findings
+from robench.engine.sweep import Sweep
+from robench.engine.verdicts import Findings
+from robench.run.stored_run import Ledger
 from robench.store import RECORDS, SKIPPED, Example
-from robench.sweep import Sweep
 
 EXAMPLES = 4
 PASSES = ["forward_passes", "backward_passes"]

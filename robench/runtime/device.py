@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robench.errors import RobenchError
+from robench.spec.errors import RobenchError
 
 Model = Callable[[Tensor], Tensor]
 

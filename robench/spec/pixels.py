@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from robench.errors import unknown
+from robench.spec.errors import unknown
 
 INTERPOLATIONS = {method.name.lower(): method for method in Image.Resampling}
 

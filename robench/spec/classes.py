@@ -9,9 +9,10 @@ from functools import cache, cached_property
 from numbers import Integral
 from pathlib import Path
 
-from robench.errors import RobenchError, first_line, unknown
+from robench.spec.errors import RobenchError, first_line, unknown
+from robench.spec.presets import PACKAGE
 
-IMAGENET_TABLE = Path(__file__).parent / "bundled" / "imagenet_classes.txt"
+IMAGENET_TABLE = PACKAGE / "bundled" / "imagenet_classes.txt"
 WORDNET_ID = re.compile(r"(n\d{8})(?![^\W_])[\s,;:_-]*(.*)", re.IGNORECASE)
 NUMBERED_LINE = re.compile(r"(\d{1,9})[\s,;:]+(.+)")
 NAME_HEADINGS = ("wnid", "name", "names", "class name", "classname", "class", "classes", "label")

@@ -11,15 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robench import engine, noise
 from robench.attacks.base import Attack, Plan, Seen, Stage
-from robench.engine import UNJUDGED, Engine, Task
-from robench.errors import RobenchError
-from robench.findings import Findings, Verdicts
-from robench.judge import NO_CLASS, Foul
-from robench.losses import goal_gap, others
-from robench.norms import as_float
-from robench.rows import Rows, batches, count, take
+from robench.engine import loop
+from robench.engine.judge import NO_CLASS, Foul
+from robench.engine.loop import UNJUDGED, Engine, Task
+from robench.engine.verdicts import Findings, Verdicts
+from robench.runtime import noise
+from robench.runtime.rows import Rows, batches, count, take
+from robench.spec.errors import RobenchError
+from robench.threats.losses import goal_gap, others
+from robench.threats.norms import as_float
 
 AIM_HIGH = 1.1  # a needless break costs less than a needless failure
 FIRST_STRIDE = 1.02  # squared after each run, so that a dense sweep takes few of them
@@ -165,7 +166,7 @@ class Sweep:
         findings = self.findings
         task = replace(task, keep_last=self.last is not None and not task.early_stop)
         try:
-            outcome = engine.run(self.engine, task, self.prepared(jobs, f"{stage}/{restart}"))
+            outcome = loop.run(self.engine, task, self.prepared(jobs, f"{stage}/{restart}"))
         except Foul as foul:
             raise RobenchError(
                 f"The adversarial image for {self.ids[foul.image]} {foul}. Keep the attack inside "
@@ -233,4 +234,4 @@ class Sweep:
         search = self.engine.search
         self.spend(jobs["image"].numpy(), search.draws * search.forwards, search.draws)
         task = Task(attack, search, self.chunk.images)
-        return engine.first_answers(self.engine, task, self.prepared(jobs, "opening"), of)
+        return loop.first_answers(self.engine, task, self.prepared(jobs, "opening"), of)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from robench.api.export import Export
-from robench.api.ledger import Ledger
-from robench.api.subject import Subject
 from robench.attacks.base import Plan
+from robench.engine.model_on_data import Subject
+from robench.run.export import Export
+from robench.run.stored_run import Ledger
 from robench.store import SKIPPED
 
 

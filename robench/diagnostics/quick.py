@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from robench.judge import Judge
-from robench.losses import goal_gap
-from robench.rows import Rows
+from robench.engine.judge import Judge
+from robench.runtime.rows import Rows
 from robench.store import Check
+from robench.threats.losses import goal_gap
 
 USE_AUTO = "attack=auto"
 SATURATED_MARGIN = 104  # from here on, float32's softmax gives the other classes exactly 0

@@ -6,12 +6,12 @@ from torch import Tensor
 
 from robench.attacks.base import Plan
 from robench.attacks.given import OnGreyLevels
-from robench.engine import Task
-from robench.findings import Findings, Verdicts
-from robench.losses import cross_entropy
-from robench.norms import Norm
-from robench.rows import Rows, batches, join, take
-from robench.sweep import Sweep
+from robench.engine.loop import Task
+from robench.engine.sweep import Sweep
+from robench.engine.verdicts import Findings, Verdicts
+from robench.runtime.rows import Rows, batches, join, take
+from robench.threats.losses import cross_entropy
+from robench.threats.norms import Norm
 
 REPAIR_STEPS = 60
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from robench.norms import within
 from robench.store import RECORDS
+from robench.threats.norms import within
 
 NO_TARGET = -1
 

@@ -1,0 +1,1 @@
+"""What could make a result false: the preflight, the quick checks and the checklist."""

@@ -1,0 +1,1 @@
+"""The loop, the sweep over radii, the judge and the grid of verdicts."""

@@ -1,0 +1,1 @@
+"""One job from start to end: identity, resume, ranks, transfer and export."""

@@ -1,0 +1,1 @@
+"""Rows, keyed noise and the device."""

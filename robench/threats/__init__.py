@@ -1,0 +1,1 @@
+"""Norms, goals and losses."""
