@@ -15,7 +15,7 @@ from robench.attacks.minimal import Fab, Fmn
 from robench.attacks.plans import plan_for
 from robench.attacks.square import SQUARES
 from robench.engine import loop
-from robench.engine.prepared import Rig
+from robench.engine.prepared import PreparedModel
 from robench.engine.sweep import Chunk, Sweep
 from robench.models import Pipeline
 from robench.runtime import noise
@@ -37,14 +37,14 @@ def no_grad():
 BIM = attack_settings("bim")
 
 
-def rig_for(model, x, y, batch_size=8):
+def prepared_for(model, x, y, batch_size=8):
     ids = list(map(str, range(len(x))))
     chunk = Chunk(ids, x, y, noise.image_keys(0, ids), dtype=x.dtype)
-    return Rig("toy", Pipeline(model), None, chunk, batch_size), chunk
+    return PreparedModel("toy", Pipeline(model), None, chunk, batch_size), chunk
 
 
-def engine_for(rig, precision, attack=BIM):
-    return rig.engine(plan_for(attack, NORMS["linf"], rig.model), attack, precision)
+def engine_for(prepared, precision, attack=BIM):
+    return prepared.engine(plan_for(attack, NORMS["linf"], prepared.model), attack, precision)
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,8 @@ def test_copies_suit_architectures_by_general_rules(architecture, expected):
     torch.manual_seed(0)
     model = timm.create_model(architecture, num_classes=10).eval()
     x = torch.rand(4, 3, *[160 if architecture == "test_vit" else 64] * 2)
-    rig, _ = rig_for(model, x, torch.arange(4))
-    assert engine_for(rig, "fp32").search.name == f"fp32 {expected}"
+    prepared, _ = prepared_for(model, x, torch.arange(4))
+    assert engine_for(prepared, "fp32").search.name == f"fp32 {expected}"
 
 
 class Undeepcopyable(Wrapped):
@@ -98,8 +98,8 @@ def test_awkward_models_take_a_plainer_path(kind, precision):
 @pytest.mark.parametrize("fault", ["overflows", "lies"])
 def test_rows_that_the_copy_fails_on_are_run_again(fault):
     model, x, y = convnet()
-    rig, chunk = rig_for(model, x, y)
-    plan, exact = plan_for(BIM, NORMS["linf"], model), engine_for(rig, "none")
+    prepared, chunk = prepared_for(model, x, y)
+    plan, exact = plan_for(BIM, NORMS["linf"], model), engine_for(prepared, "none")
     wrong = {"overflows": lambda x: model(x) / 0 * 0, "lies": lambda x: -100 * model(x)}
     faulty = replace(exact, search=Search(wrong[fault], "faulty", rounded=True))
     expected, found = (Sweep(one, chunk, (0.004,)).complete(plan) for one in (exact, faulty))
@@ -117,8 +117,8 @@ def test_folding_leaves_shared_layers_alone():
             return self.rest(self.norm(features) + features)
 
     model, x, y = convnet()
-    rig, _ = rig_for(Shared(model), x, y)
-    search = engine_for(rig, "fp32").search
+    prepared, _ = prepared_for(Shared(model), x, y)
+    search = engine_for(prepared, "fp32").search
     assert search.name == "fp32 folded copy"
     assert torch.allclose(search.model(x), Shared(model)(x), atol=1e-4)
 
@@ -140,11 +140,11 @@ def fail_to_capture(advance, rows):
 @pytest.mark.parametrize("name", ["pgd", "apgd", "square", "fab", "fmn"])
 def test_read_interval_and_graphs_change_no_verdict(name, capture):
     model, x, y = convnet(dtype=torch.float64)
-    rig, chunk = rig_for(model, x, y)
+    prepared, chunk = prepared_for(model, x, y)
     attack = attack_settings(
         {"name": name, "steps": 20} | ({"targets": 2} if name == "fab" else {})
     )
-    plan, plain = plan_for(attack, NORMS["linf"], model), engine_for(rig, "none", attack)
+    plan, plain = plan_for(attack, NORMS["linf"], model), engine_for(prepared, "none", attack)
     batched = replace(plain, interval=3, graphs=capture and Graphs(capture, 8))
     expected, found = (Sweep(one, chunk, (0.002, 0.01)).complete(plan) for one in (plain, batched))
     assert np.array_equal(found.prediction, expected.prediction)

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from robench.attacks.plans import plan_for
 from robench.diagnostics.preflight import checked_logits
 from robench.engine.model_on_data import class_number, placed, precision_of
-from robench.engine.prepared import Rig
+from robench.engine.prepared import PreparedModel
 from robench.engine.sweep import Chunk, Sweep
 from robench.models import Classifier, Pipeline, load_model
 from robench.run.outputs import adversarial_images
 from robench.runtime import noise
-from robench.runtime.device import borrowed
+from robench.runtime.device import evaluation_mode
 from robench.spec.errors import RobenchError
 from robench.spec.settings import TARGET_RULES, Settings, checked_settings
 from robench.threats.norms import NORMS
@@ -27,7 +27,7 @@ def attack_batch(
     """Adversarial images for a chunk, on its device, at the largest radius."""
     device, norm, attack = chunk.pixels.device, NORMS[settings.norm], settings.attacks[0]
     modules = [module for module in (classifier.module, classifier.surrogate) if module]
-    with borrowed([*modules], device):
+    with evaluation_mode([*modules], device):
         model, *surrogate = (placed(module, device) for module in modules)
         classes = checked_logits(classifier.name, model, chunk.images(slice(2))).shape[1]
         wanted = chunk.targets if target == "dataset" else None
@@ -38,16 +38,18 @@ def attack_batch(
         ):
             if numbers is not None and not 0 <= numbers.min() <= numbers.max() < classes:
                 raise RobenchError(f"Labels and targets must be from 0 to {classes - 1}.")
-        rig = Rig(classifier.name, model, next(iter(surrogate), None), chunk, settings.batch_size)
+        prepared = PreparedModel(
+            classifier.name, model, next(iter(surrogate), None), chunk, settings.batch_size
+        )
         plan, radii = plan_for(attack, norm, model), settings.radii[-1:]
-        precision = rig.precision(settings.precision, plan, norm, radii)
-        seconds = len(chunk.ids) * plan.passes * rig.cost.seconds(device.type)
+        precision = prepared.precision(settings.precision, plan, norm, radii)
+        seconds = len(chunk.ids) * plan.passes * prepared.cost.seconds(device.type)
         # The weights may change between calls, so a copy would have to be made each time.
         if settings.precision == "auto" and seconds < SECONDS_THAT_REPAY_A_COPY[device.type]:
             precision = "none"
-        machine = rig.engine(plan, attack, precision)
+        engine = prepared.engine(plan, attack, precision)
         cascade = plan.single is None or attack.get("restarts", 1) > 1
-        sweep = Sweep(machine, chunk, radii, target, plan.single is None, keep_last=True)
+        sweep = Sweep(engine, chunk, radii, target, plan.single is None, keep_last=True)
         if cascade:
             sweep.complete(plan)
         return adversarial_images(sweep, plan, radii[0], attack["name"])

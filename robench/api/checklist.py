@@ -12,14 +12,14 @@ from scipy.special import bdtrc
 
 from robench.attacks.plans import plan_for
 from robench.diagnostics.preflight import spread_sample
-from robench.diagnostics.preparation import prepared_rig
+from robench.diagnostics.preparation import prepare_model
 from robench.diagnostics.quick import USE_AUTO, schedule_checks, verdict
-from robench.engine.model_on_data import load_subjects, modules_of
-from robench.engine.prepared import Rig
+from robench.engine.model_on_data import load_pairs, modules_of
+from robench.engine.prepared import PreparedModel
 from robench.engine.sweep import Chunk, Sweep
 from robench.report import rising_accuracy
 from robench.report.flags import TOLERANCE
-from robench.runtime.device import borrowed, pick_device, seed_generator
+from robench.runtime.device import evaluation_mode, pick_device, seed_generator
 from robench.spec.attack import attack_settings
 from robench.spec.settings import Settings, checked_settings
 from robench.store import Check, Store, write_atomically
@@ -58,18 +58,18 @@ def run_checklist(
 ) -> dict[str, list[Check]]:
     settings = replace(settings, transfer=False, target="none")
     device, results = pick_device(settings.device), {}
-    with borrowed([], device):
-        subjects = load_subjects(model, data, settings)
-    with borrowed(modules_of(subjects), device):
+    with evaluation_mode([], device):
+        pairs = load_pairs(model, data, settings)
+    with evaluation_mode(modules_of(pairs), device):
         seed_generator(settings.seed, device)
-        rigs = [prepared_rig(subject, settings, device) for subject in subjects]
-        for subject, rig in zip(subjects, rigs, strict=True):
-            size = min(subject.images.description["limit"] or DEFAULT_IMAGES, MOST_IMAGES)
-            trials = _Trials(rig, spread_sample(subject, size).to(device), settings)
-            found = [_with_command(one, settings) for one in (*rig.checks(), *trials.checks())]
-            results[subject.name] = found
+        prepared_models = [prepare_model(pair, settings, device) for pair in pairs]
+        for pair, prepared in zip(pairs, prepared_models, strict=True):
+            size = min(pair.images.description["limit"] or DEFAULT_IMAGES, MOST_IMAGES)
+            trials = _Trials(prepared, spread_sample(pair, size).to(device), settings)
+            found = [_with_command(one, settings) for one in (*prepared.checks(), *trials.checks())]
+            results[pair.name] = found
             if out is not None:
-                Store(out).add_checks(subject.classifier.hash, settings.norm, found)
+                Store(out).add_checks(pair.classifier.hash, settings.norm, found)
     if out is not None:
         rows = [{"model": name} | asdict(one) for name, found in results.items() for one in found]
         write_atomically(Store(out).folder / "checks.json", json.dumps(rows, indent=1))
@@ -84,17 +84,19 @@ def _with_command(found: Check, settings: Settings) -> Check:
 
 
 class _Trials:
-    def __init__(self, rig: Rig, chunk: Chunk, settings: Settings) -> None:
-        self.rig, self.chunk, self.settings = rig, chunk, settings
+    def __init__(self, prepared: PreparedModel, chunk: Chunk, settings: Settings) -> None:
+        self.prepared, self.chunk, self.settings = prepared, chunk, settings
         self.norm, self.eps = NORMS[settings.norm], settings.radii[-1]
         iterative = [attack for attack in settings.attacks if attack["name"] in ITERATIVE]
         self.attack = iterative[0] if iterative else attack_settings("bim")
         self.title = f"{self.attack['name']} with {self.attack['steps']} steps"
 
     def checks(self) -> Iterator[Check]:
-        rig, attack, total = self.rig, self.attack, len(self.chunk.ids)
-        if rig.obstacle or not self.eps:
-            reason = f"No gradient flows ({rig.obstacle})." if rig.obstacle else "eps is 0."
+        prepared, attack, total = self.prepared, self.attack, len(self.chunk.ids)
+        if prepared.obstacle or not self.eps:
+            reason = (
+                f"No gradient flows ({prepared.obstacle})." if prepared.obstacle else "eps is 0."
+            )
             yield from (Check(name, "not run", reason, USE_AUTO) for name in ATTACK_CHECKS)
             return
         one_step, rising, unbounded, doubled, black_box = ATTACK_CHECKS
@@ -114,7 +116,7 @@ class _Trials:
             USE_AUTO,
         )
 
-        diameter = self.norm.size(torch.ones_like(rig.images[:1])).item()
+        diameter = self.norm.size(torch.ones_like(prepared.images[:1])).item()
         endless = attack_settings({"name": "pgd", "steps": UNBOUNDED_STEPS})
         left = self._survivors(endless, diameter)[-1]
         evidence = f"PGD with no bound on the perturbation leaves {left} of {total} images."
@@ -128,10 +130,10 @@ class _Trials:
         yield from schedule_checks(attack, self.eps)
 
     def _survivors(self, attack: dict[str, Any], *radii: float) -> np.ndarray:
-        plan = plan_for(attack, self.norm, self.rig.model)
-        precision = self.rig.precision(self.settings.precision, plan, self.norm, radii)
-        machine = self.rig.engine(plan, attack, precision)
-        sweep = Sweep(machine, self.chunk, radii, early_stop=attack["early_stop"])
+        plan = plan_for(attack, self.norm, self.prepared.model)
+        precision = self.prepared.precision(self.settings.precision, plan, self.norm, radii)
+        engine = self.prepared.engine(plan, attack, precision)
+        sweep = Sweep(engine, self.chunk, radii, early_stop=attack["early_stop"])
         return sweep.complete(plan).correct.sum(0)
 
     def _compare(self, name: str, own: int, other: int, rival: str) -> Check:

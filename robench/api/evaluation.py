@@ -12,20 +12,20 @@ from tqdm import tqdm
 from robench.api.result import Result
 from robench.attacks.plans import plan_for, recorded
 from robench.diagnostics import quick
-from robench.diagnostics.preparation import overshoot_checks, prepared_rig
-from robench.engine.model_on_data import Subject, load_subjects, modules_of
+from robench.diagnostics.preparation import overshoot_checks, prepare_model
+from robench.engine.model_on_data import ModelOnData, load_pairs, modules_of
 from robench.report import refresh_report
 from robench.run.job import Job
 from robench.run.ranks import Ranks, join_ranks
 from robench.run.runner import Runner
-from robench.run.stored_run import AnyStore, Ledger, manifest_for, transfer_manifest
-from robench.runtime.device import borrowed, pick_device
+from robench.run.stored_run import AnyStore, StoredRun, manifest_for, transfer_manifest
+from robench.runtime.device import evaluation_mode, pick_device
 from robench.spec.errors import RobenchError
 from robench.spec.settings import Settings, checked_settings
 from robench.store import MemoryStore, Store
 from robench.threats.norms import NORMS
 
-JobMaker = Callable[[list[Subject], Settings, AnyStore, torch.device], list[Job]]
+JobMaker = Callable[[list[ModelOnData], Settings, AnyStore, torch.device], list[Job]]
 
 
 def evaluate(
@@ -58,19 +58,19 @@ def reported(result: Result, out: str | Path | None) -> Result:
 
 
 def attack_jobs(
-    subjects: list[Subject], settings: Settings, store: AnyStore, device: torch.device
+    pairs: list[ModelOnData], settings: Settings, store: AnyStore, device: torch.device
 ) -> list[Job]:
     jobs = []
     for attack in settings.attacks:
         make_plan = partial(plan_for, attack, NORMS[settings.norm])
-        manifests = [manifest_for(one, recorded(attack), settings, device) for one in subjects]
-        for subject, manifest in zip(subjects, manifests, strict=True):
+        manifests = [manifest_for(one, recorded(attack), settings, device) for one in pairs]
+        for pair, manifest in zip(pairs, manifests, strict=True):
             transfers = [
-                Ledger(store, other, transfer_manifest(manifest, scored))
-                for other, scored in zip(subjects, manifests, strict=True)
+                StoredRun(store, other, transfer_manifest(manifest, scored))
+                for other, scored in zip(pairs, manifests, strict=True)
                 if settings.transfer
             ]
-            jobs.append(Job(Ledger(store, subject, manifest), attack, make_plan, transfers))
+            jobs.append(Job(StoredRun(store, pair, manifest), attack, make_plan, transfers))
     return jobs
 
 
@@ -87,16 +87,18 @@ def run_jobs(
     store = MemoryStore() if out is None else Store(out)
     with join_ranks(wanted=out is not None) as ranks:
         device = pick_device(settings.device, ranks.local_rank)
-        with borrowed([], device):  # loaders and factories may draw from the global generator
-            subjects = load_subjects(model, data, settings)
-        with borrowed(modules_of(subjects), device):
-            jobs = make_jobs(subjects, settings, store, device)
+        with evaluation_mode(
+            [], device
+        ):  # loaders and factories may draw from the global generator
+            pairs = load_pairs(model, data, settings)
+        with evaluation_mode(modules_of(pairs), device):
+            jobs = make_jobs(pairs, settings, store, device)
             runners = _prepare(jobs, settings, device, store, ranks.rank == 0)
             _run(runners, ranks, progress)
         for job in jobs:
             if job.export and ranks.rank == 0:
                 job.export.finish()
-    return Result([ledger for job in jobs for ledger in job.ledgers], leader=ranks.rank == 0)
+    return Result([stored for job in jobs for stored in job.stored_runs], leader=ranks.rank == 0)
 
 
 def _prepare(
@@ -105,31 +107,31 @@ def _prepare(
     """Check every model before any is attacked, then declare every run before any starts."""
     earlier = {manifest.records_key: manifest for manifest in store.manifests()}
     due = [job for job in jobs if len(job.missing) or job.own.manifest.records_key not in earlier]
-    needed = dict.fromkeys(ledger.subject for job in due for ledger in job.ledgers)
-    rigs = {subject: prepared_rig(subject, settings, device) for subject in needed}
-    runners = [Runner(job, rigs, settings) for job in due]
+    needed = dict.fromkeys(stored.pair for job in due for stored in job.stored_runs)
+    prepared_models = {pair: prepare_model(pair, settings, device) for pair in needed}
+    runners = [Runner(job, prepared_models, settings) for job in due]
     for runner in runners:
         _examine(runner, settings)
     for job in jobs if leader else []:
-        for ledger in job.ledgers:
-            if job not in due and (before := earlier.get(ledger.manifest.records_key)):
-                ledger.begin(checks=before.checks, environment=before.environment)
+        for stored in job.stored_runs:
+            if job not in due and (before := earlier.get(stored.manifest.records_key)):
+                stored.begin(checks=before.checks, environment=before.environment)
             else:
-                ledger.begin()
+                stored.begin()
     return runners
 
 
 def _examine(runner: Runner, settings: Settings) -> None:
-    rig, plan, job = runner.rig, runner.plan, runner.job
-    rig.require_gradients(plan)
+    prepared, plan, job = runner.prepared, runner.plan, runner.job
+    prepared.require_gradients(plan)
     if job.transfers and not plan.single:
         raise RobenchError(
             f"transfer=true uses last iterates, and attack={job.attack['name']} has none. "
             "Use fgsm, bim, pgd, mifgsm, apgd, square or your own attack."
         )
-    found = rig.checks() + quick.schedule_checks(job.attack, settings.radii[-1])
+    found = prepared.checks() + quick.schedule_checks(job.attack, settings.radii[-1])
     job.own.manifest = replace(
-        job.own.manifest, checks=found + overshoot_checks(rig, plan, settings)
+        job.own.manifest, checks=found + overshoot_checks(prepared, plan, settings)
     )
 
 
@@ -143,9 +145,9 @@ def _run(runners: list[Runner], ranks: Ranks, progress: bool) -> None:
         while runners:
             runner = runners.pop(0)  # and so let go of its copy of the model
             own = runner.job.own
-            bar.set_description(f"{own.subject.name}, {own.manifest.attack['name']}")
+            bar.set_description(f"{own.pair.name}, {own.manifest.attack['name']}")
             runner.run(ranks, advance)
             if ranks.rank == 0 and (search := runner.description):
                 own.manifest = replace(own.manifest, environment=own.manifest.environment | search)
-                own.store.begin(own.manifest, own.subject.identities)
+                own.store.begin(own.manifest, own.pair.identities)
         ranks.finish(advance)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from robench.report import accuracy_figure, refresh_report, summarise, terminal_table
-from robench.run.stored_run import Ledger
+from robench.run.stored_run import StoredRun
 from robench.store import Run, Store
 
 if TYPE_CHECKING:
@@ -15,14 +15,16 @@ if TYPE_CHECKING:
 
 
 class Result:
-    def __init__(self, ledgers: list[Ledger], leader: bool = True) -> None:
-        self._ledgers = ledgers
+    def __init__(self, stored_runs: list[StoredRun], leader: bool = True) -> None:
+        self._stored_runs = stored_runs
         self.leader = leader  # under torchrun, only rank 0 is sure to see every record
-        self.notes = list(dict.fromkeys(filter(None, (one.subject.images.note for one in ledgers))))
+        self.notes = list(
+            dict.fromkeys(filter(None, (one.pair.images.note for one in stored_runs)))
+        )
 
     @cached_property
     def runs(self) -> list[Run]:
-        return [ledger.store.run(ledger.manifest) for ledger in self._ledgers]
+        return [stored.store.run(stored.manifest) for stored in self._stored_runs]
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -48,10 +50,10 @@ class Result:
     def save(self, folder: str | Path) -> None:
         """Write records, manifests and the whole report, beside any runs already there."""
         store = Store(folder)
-        for ledger in self._ledgers:
-            manifest, images = ledger.manifest, ledger.subject.identities
-            store.add_records(manifest, ledger.store.records(manifest, images))
-            if examples := ledger.store.examples(manifest):
+        for stored in self._stored_runs:
+            manifest, images = stored.manifest, stored.pair.identities
+            store.add_records(manifest, stored.store.records(manifest, images))
+            if examples := stored.store.examples(manifest):
                 store.add_examples(manifest, examples)
             store.begin(manifest, images)
         refresh_report([folder], folder)

@@ -15,14 +15,14 @@ from torch import Tensor
 
 from robench.api.evaluation import reported, run_jobs
 from robench.api.result import Result
-from robench.attacks.base import Arena, Plan, Stage
+from robench.attacks.base import OpenSweep, Plan, Stage
 from robench.attacks.given import Given
 from robench.data import read_photo, read_pixels
 from robench.data.threads import map_in_threads
-from robench.engine.model_on_data import Subject
+from robench.engine.model_on_data import ModelOnData
 from robench.run.export import png_name, radius_folder
 from robench.run.job import Job
-from robench.run.stored_run import AnyStore, Ledger, manifest_for
+from robench.run.stored_run import AnyStore, StoredRun, manifest_for
 from robench.runtime.rows import Rows
 from robench.spec.errors import RobenchError, first_line
 from robench.spec.pixels import Preprocessing
@@ -85,45 +85,45 @@ def _export_in(folder: Path) -> Path | None:
 
 def _jobs(
     sources: dict[float, Any],
-    subjects: list[Subject],
+    pairs: list[ModelOnData],
     settings: Settings,
     store: AnyStore,
     device: torch.device,
 ) -> list[Job]:
     jobs = []
-    for subject in subjects:
-        opened = {eps: _open(source, subject) for eps, source in sources.items()}
+    for pair in pairs:
+        opened = {eps: _open(source, pair) for eps, source in sources.items()}
         images = digest([content for _, content in opened.values()])
         attack = {"name": "score", "early_stop": False, "images_hash": images}
         readers = {eps: read for eps, (read, _) in opened.items()}
         stage = Stage(partial(_submit, readers, NORMS[settings.norm]))
         plan = Plan((stage,), passes=2, monotone=False, needs_gradient=False, exact=True)
-        ledger = Ledger(store, subject, manifest_for(subject, attack, settings, device))
-        jobs.append(Job(ledger, attack, lambda _, plan=plan: plan))  # type: ignore[misc]
+        stored = StoredRun(store, pair, manifest_for(pair, attack, settings, device))
+        jobs.append(Job(stored, attack, lambda _, plan=plan: plan))  # type: ignore[misc]
     return jobs
 
 
-def _submit(readers: dict[float, Reader], norm: Norm, arena: Arena, jobs: Rows) -> None:
+def _submit(readers: dict[float, Reader], norm: Norm, sweep: OpenSweep, jobs: Rows) -> None:
     pairs = list(zip(jobs["image"].tolist(), jobs["eps"].tolist(), strict=True))
-    images = [readers[eps](arena.ids[image]) for image, eps in pairs]
+    images = [readers[eps](sweep.ids[image]) for image, eps in pairs]
     for (image, _), pixels in zip(pairs, images, strict=True):
-        if pixels.shape != arena.shape:
+        if pixels.shape != sweep.shape:
             raise RobenchError(
-                f"The adversarial image for {arena.ids[image]} has shape {tuple(pixels.shape)}, "
-                f"and the clean one {tuple(arena.shape)}. Make it after the resize and crop."
+                f"The adversarial image for {sweep.ids[image]} has shape {tuple(pixels.shape)}, "
+                f"and the clean one {tuple(sweep.shape)}. Make it after the resize and crop."
             )
-    arena.run(Given(norm=norm), jobs | {"start": as_float(torch.stack(images))}, "score")
+    sweep.run(Given(norm=norm), jobs | {"start": as_float(torch.stack(images))}, "score")
 
 
-def _open(source: Any, subject: Subject) -> tuple[Reader, str]:
+def _open(source: Any, pair: ModelOnData) -> tuple[Reader, str]:
     """A reader, and a hash of all that it can read."""
     if isinstance(source, str | Path) and (folder := Path(source).expanduser()).is_dir():
-        return _open_folder(folder, subject)
+        return _open_folder(folder, pair)
     pixels = read_pixels(source) if isinstance(source, str | Path) else torch.as_tensor(source)
     pixels = pixels.detach().cpu().contiguous()
-    ids = subject.images.ids
+    ids = pair.images.ids
     # Under a seeded sample, rows could follow the data's order or the sample's.
-    sampled = subject.images.description["limit"] and subject.images.description["shuffle"]
+    sampled = pair.images.description["limit"] and pair.images.description["shuffle"]
     if len(pixels) != len(ids) or sampled:
         raise RobenchError(
             f"There are {len(pixels)} adversarial images for {len(ids)} clean ones. Give one for "
@@ -133,7 +133,7 @@ def _open(source: Any, subject: Subject) -> tuple[Reader, str]:
     return lambda image_id: pixels[row[image_id]], hashlib.sha256(pixels.numpy().data).hexdigest()
 
 
-def _open_folder(folder: Path, subject: Subject) -> tuple[Reader, str]:
+def _open_folder(folder: Path, pair: ModelOnData) -> tuple[Reader, str]:
     paths = sorted(p for p in folder.rglob("*") if p.is_file() and not p.name.startswith("."))
     rows: dict[str, tuple[Path, int]] = {}
     files: dict[str, set[Path]] = {}
@@ -153,9 +153,9 @@ def _open_folder(folder: Path, subject: Subject) -> tuple[Reader, str]:
             "Choose the same images as the attack did, with dataset.limit or dataset.subset."
         )
 
-    ids = subject.images.ids
+    ids = pair.images.ids
     places = {image_id: rows.get(image_id) or (file_of(image_id), 0) for image_id in ids}
-    as_saved = Preprocessing(channels=subject.images.read([0]).pixels.shape[1])
+    as_saved = Preprocessing(channels=pair.images.read([0]).pixels.shape[1])
     read_archive = lru_cache(maxsize=2)(read_pixels)
 
     def read(image_id: str) -> Tensor:

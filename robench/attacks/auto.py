@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from robench.attacks.apgd import Annealed
-from robench.attacks.base import Arena, Plan, Stage
+from robench.attacks.base import OpenSweep, Plan, Stage
 from robench.attacks.cascades import repeated, with_rivals
 from robench.attacks.square import SQUARES
 from robench.runtime.rows import Rows, count, take
@@ -56,23 +56,23 @@ def auto(norm: Norm) -> Plan:
     opening = Annealed(norm=norm, steps=5, first_step=1, random_start=False, loss=cross_entropy)
     stages = (
         repeated(opening, "descent"),
-        Stage(lambda arena, jobs: _Siege(norm, arena, jobs).run()),
+        Stage(lambda sweep, jobs: _SurvivorSearch(norm, sweep, jobs).run()),
     )
     return Plan(stages, passes=200, needs_gradient=False, unmask=True)
 
 
-class _Siege:
+class _SurvivorSearch:
     """The survivors of the opening, each at one radius. Tables are by job and rival."""
 
-    def __init__(self, norm: Norm, arena: Arena, jobs: Rows) -> None:
-        self.norm, self.arena, self.jobs = norm, arena, jobs
-        aim = {"label": arena.labels}
-        if arena.targets is None:
-            self.pairs = with_rivals(arena, jobs, RIVALS)
+    def __init__(self, norm: Norm, sweep: OpenSweep, jobs: Rows) -> None:
+        self.norm, self.sweep, self.jobs = norm, sweep, jobs
+        aim = {"label": sweep.labels}
+        if sweep.targets is None:
+            self.pairs = with_rivals(sweep, jobs, RIVALS)
         else:
-            self.pairs, aim = jobs, aim | {"target": arena.targets}
+            self.pairs, aim = jobs, aim | {"target": sweep.targets}
         rows = self.pairs | take(aim, self.pairs["image"])
-        self.clean = -margin(arena.logits[rows["image"]], rows).view(count(jobs), -1)
+        self.clean = -margin(sweep.logits[rows["image"]], rows).view(count(jobs), -1)
         self.gap = self.clean.clone()
         self.swing = torch.zeros_like(self.clean[:, 0])
         self.rough = torch.zeros_like(self.swing, dtype=torch.bool)
@@ -97,14 +97,14 @@ class _Siege:
         return self.gap < round_.swings * self.swing[:, None] + round_.slack * closed
 
     def _climb(self, round_: Round, chosen: Tensor, number: int, exact: bool = False) -> None:
-        chosen = chosen & self.arena.standing(self.jobs)[:, None]
+        chosen = chosen & self.sweep.standing(self.jobs)[:, None]
         steps, first_step = round_[:2]
         attack = Annealed(
             norm=self.norm, steps=steps, first_step=first_step, random_start=number > 0
         )
         jobs = take(self.pairs, chosen.flatten())
         reached = self.gap.clone()
-        reached[chosen] = -self.arena.run(attack, jobs, f"ascent-{steps}", number, exact).to(
+        reached[chosen] = -self.sweep.run(attack, jobs, f"ascent-{steps}", number, exact).to(
             reached
         )
         change = (reached - self.gap).abs().nan_to_num(0, 0)
@@ -118,11 +118,11 @@ class _Siege:
         clean, gap = self.clean.amin(1), self.gap.amin(1)
         best, chosen = clean.clone(), torch.ones_like(self.rough)
         for number, (queries, slack) in enumerate(QUERIES):
-            chosen &= self.arena.standing(self.jobs)
+            chosen &= self.sweep.standing(self.jobs)
             pace = max(2000 / queries, 1)
             attack = SQUARES[self.norm.name](norm=self.norm, steps=queries, pace=pace)
             jobs, reached = take(self.jobs, chosen), best.clone()
-            reached[chosen] = -self.arena.run(attack, jobs, "square", number, number > 1).to(
+            reached[chosen] = -self.sweep.run(attack, jobs, "square", number, number > 1).to(
                 reached
             )
             gained, best = (best - reached).clamp_min(0), best.fmin(reached)

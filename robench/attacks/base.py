@@ -73,7 +73,7 @@ class Climb(Attack):
         return not self.random_start
 
 
-class Arena(Protocol):
+class OpenSweep(Protocol):
     """A chunk of images under attack.
 
     Jobs are rows of `image` and `eps`, and perhaps a `rival` or a `start`.
@@ -105,7 +105,7 @@ class Arena(Protocol):
 
 @dataclass(frozen=True)
 class Stage:
-    run: Callable[[Arena, Rows], object]
+    run: Callable[[OpenSweep, Rows], object]
     minimal: bool = False  # one run serves all radii
     guide: Attack | None = None  # its clean gradient tells the radius to try first
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from robench.attacks.apgd import Apgd
-from robench.attacks.base import Arena, Attack, Plan, Seen, Stage
+from robench.attacks.base import Attack, OpenSweep, Plan, Seen, Stage
 from robench.attacks.minimal import Fab, Fmn, move_to_plane
 from robench.attacks.square import SQUARES
 from robench.runtime.rows import Rows, count, take
@@ -14,9 +14,9 @@ from robench.threats.norms import Norm
 ITERATIONS, TARGETS, QUERIES = 100, 9, 5000  # AutoAttack's budgets
 
 
-def with_rivals(arena: Arena, jobs: Rows, most: int) -> Rows:
+def with_rivals(sweep: OpenSweep, jobs: Rows, most: int) -> Rows:
     """Each job once for each of the wrong classes with the highest clean logits, in order."""
-    wrong = others(arena.logits[jobs["image"]], arena.labels[jobs["image"]])
+    wrong = others(sweep.logits[jobs["image"]], sweep.labels[jobs["image"]])
     rivals = wrong.topk(min(most, wrong.shape[1] - 1), dim=1).indices
     repeats = torch.arange(count(jobs)).repeat_interleave(rivals.shape[1])
     return take(jobs, repeats) | {"rival": rivals.flatten()}
@@ -25,16 +25,16 @@ def with_rivals(arena: Arena, jobs: Rows, most: int) -> Rows:
 def repeated(attack: Attack, name: str, restarts: int = 1, rivals: int = 0) -> Stage:
     """Restarts, and in untargeted runs one run toward each rival, on survivors only."""
 
-    def run(arena: Arena, jobs: Rows) -> None:
+    def run(sweep: OpenSweep, jobs: Rows) -> None:
         rounds = [jobs]
-        if rivals and arena.targets is None:
+        if rivals and sweep.targets is None:
             # The likeliest rival takes most of the breaks. The rest together fill a batch.
-            pairs = with_rivals(arena, jobs, rivals)
+            pairs = with_rivals(sweep, jobs, rivals)
             first = torch.arange(count(pairs)) % (count(pairs) // count(jobs)) == 0
             rounds = [take(pairs, first), take(pairs, ~first)]
         for restart in range(restarts):
             for round_ in rounds:
-                arena.run(attack, take(round_, arena.standing(round_)), name, restart)
+                sweep.run(attack, take(round_, sweep.standing(round_)), name, restart)
 
     guide = attack if attack.needs_gradient and not attack.minimal else None
     return Stage(run, minimal=attack.minimal, guide=guide)
@@ -57,14 +57,14 @@ def minimum_norm(attack: Fmn, rivals: int) -> Plan:
     def distance_to_boundary(rows: Rows, seen: Seen) -> Tensor:
         return attack.norm.size(move_to_plane(attack.norm, rows["clean"], seen.loss, seen.gradient))
 
-    def run(arena: Arena, jobs: Rows) -> None:
+    def run(sweep: OpenSweep, jobs: Rows) -> None:
         jobs = jobs | {"eps": torch.zeros_like(jobs["eps"])}  # no radius is close enough to stop
-        arena.run(attack, jobs, "fmn")
-        if rivals and arena.targets is None:
-            pairs = with_rivals(arena, jobs, rivals)
-            distances = arena.measure(attack, pairs, distance_to_boundary).view(count(jobs), -1)
+        sweep.run(attack, jobs, "fmn")
+        if rivals and sweep.targets is None:
+            pairs = with_rivals(sweep, jobs, rivals)
+            distances = sweep.measure(attack, pairs, distance_to_boundary).view(count(jobs), -1)
             nearest = pairs["rival"].view_as(distances).gather(1, distances.argmin(1, True))[:, 0]
-            missed = nearest != arena.closest_class(jobs)
-            arena.run(attack, take(jobs | {"rival": nearest}, missed), "fmn")
+            missed = nearest != sweep.closest_class(jobs)
+            sweep.run(attack, take(jobs | {"rival": nearest}, missed), "fmn")
 
     return Plan((Stage(run, minimal=True),), passes=3 * attack.steps, whole_curve=True, exact=True)

@@ -14,7 +14,7 @@ import torch
 
 from robench.data.arrays import array_source, as_array
 from robench.data.files import stamp
-from robench.data.source import Settings, Source, existing_path
+from robench.data.source import DataSettings, Source, existing_path
 from robench.data.table import find_column
 from robench.spec.errors import RobenchError, first_line
 
@@ -29,7 +29,7 @@ LOAD_WHOLE_BELOW = 2**26  # bytes
 Arrays = dict[str, Callable[[], Any]]  # each is read only when it is wanted
 
 
-def open_arrays(settings: Settings) -> Source:
+def open_arrays(settings: DataSettings) -> Source:
     path = existing_path(settings, wanted="an .npz or .pt file with images and labels")
     arrays = _arrays_in(path)
     keys = {what: _key(path, arrays, what, settings) for what in KEYS}
@@ -55,7 +55,7 @@ def read_array(path: Path, what: str) -> np.ndarray:
     return as_array(_read(path, arrays[key]), what)
 
 
-def _key(path: Path, arrays: Arrays, what: str, settings: Settings) -> str | None:
+def _key(path: Path, arrays: Arrays, what: str, settings: DataSettings) -> str | None:
     chosen, split = settings[f"{what}_key"], settings["split"]
     if chosen is not None:
         if str(chosen) not in arrays:

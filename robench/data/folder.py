@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from robench.data.files import listing, take_files
-from robench.data.source import Settings, Source, existing_path
+from robench.data.source import DataSettings, Source, existing_path
 from robench.spec.classes import imagenet_classes
 from robench.spec.errors import RobenchError
 
 SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
-def open_folder(settings: Settings) -> Source:
+def open_folder(settings: DataSettings) -> Source:
     root = existing_path(settings, wanted="a folder that holds a folder for each class")
     if not root.is_dir():
         raise RobenchError(

@@ -11,7 +11,7 @@ import numpy as np
 
 from robench.data.files import listing, take_files
 from robench.data.folder import class_folders
-from robench.data.source import Settings, Source, checked_split, existing_path
+from robench.data.source import DataSettings, Source, checked_split, existing_path
 from robench.data.table import read_table, read_text
 from robench.spec.classes import imagenet_classes
 from robench.spec.errors import RobenchError, first_line
@@ -29,7 +29,7 @@ LABEL_FILES = (
 KAGGLE_DEPTH = 4  # folders between its label file and its images
 
 
-def open_imagenet(settings: Settings) -> Source:
+def open_imagenet(settings: DataSettings) -> Source:
     root = existing_path(settings, wanted="the folder that holds val/; ImageNet is not downloaded")
     if not root.is_dir():
         raise RobenchError(f"{root} is a file. Unpack it and give the folder as dataset.path.")
@@ -45,7 +45,7 @@ def open_imagenet(settings: Settings) -> Source:
     return Source(images, np.array(labels), take, classes=imagenet_classes())
 
 
-def _label_file(settings: Settings, folder: Path) -> Path:
+def _label_file(settings: DataSettings, folder: Path) -> Path:
     if settings["labels"] is None:
         places = [folder, *folder.absolute().parents[:KAGGLE_DEPTH]]
     else:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from robench.data.files import listing, take_files
-from robench.data.source import Settings, Source, existing_path
+from robench.data.source import DataSettings, Source, existing_path
 from robench.data.table import Wanted, read_table
 from robench.spec.classes import imagenet_classes
 from robench.spec.errors import RobenchError
@@ -22,7 +22,7 @@ NIPS_COLUMNS = {"path": ("ImageId",), "label": ("TrueLabel",), "target": ("Targe
 NIPS_FILES = ("images.csv", "dev_dataset.csv")
 
 
-def open_csv(settings: Settings) -> Source:
+def open_csv(settings: DataSettings) -> Source:
     path = existing_path(settings, wanted="a CSV file with the columns path and label")
     if path.is_dir():
         raise RobenchError(
@@ -39,7 +39,7 @@ def open_csv(settings: Settings) -> Source:
     return source
 
 
-def open_nips2017(settings: Settings) -> Source:
+def open_nips2017(settings: DataSettings) -> Source:
     path = existing_path(settings, wanted="the folder with images.csv and images/")
     table = next((one for one in (path, *map(path.joinpath, NIPS_FILES)) if one.is_file()), None)
     if not table:

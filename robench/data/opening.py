@@ -24,7 +24,7 @@ from robench.data.listed import open_csv, open_nips2017
 from robench.data.parquet import open_parquet
 from robench.data.sample import open_sample
 from robench.data.selection import limited, subset_rows
-from robench.data.source import Settings, Source
+from robench.data.source import DataSettings, Source
 from robench.data.torch_sets import torch_source
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError, first_line, unknown
@@ -32,7 +32,7 @@ from robench.spec.pixels import Preprocessing
 from robench.spec.plugins import resolve
 from robench.spec.presets import preset
 
-LAYOUTS: dict[str, Callable[[Settings], Source]] = {
+LAYOUTS: dict[str, Callable[[DataSettings], Source]] = {
     "arrays": open_arrays,
     "cifar10": standard.open_cifar10,
     "cifar100": standard.open_cifar100,
@@ -50,7 +50,7 @@ LOGITS = ("all", "subset")
 
 @dataclass(frozen=True)
 class HeldData:
-    settings: Settings
+    settings: DataSettings
     source: Source | None  # None for the sample, which depends on the model
     selected: bool = False  # whether the subset and the limit are applied already
 
@@ -126,7 +126,7 @@ def _image_set(
     )
 
 
-def _settings(data: str | Path | Mapping[str, Any]) -> Settings:
+def _settings(data: str | Path | Mapping[str, Any]) -> DataSettings:
     given = dict(data) if isinstance(data, Mapping) else {"name": str(data)}
     if "name" not in given or Path(str(given["name"])).parent.name:
         raise RobenchError(
@@ -160,7 +160,7 @@ def _settings(data: str | Path | Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _call_factory(settings: Settings) -> Any:
+def _call_factory(settings: DataSettings) -> Any:
     factory, arguments = settings["factory"], settings["args"] or {}
     if not (isinstance(factory, str) or callable(factory)) or not isinstance(arguments, Mapping):
         raise RobenchError(
@@ -187,7 +187,7 @@ def _is_pair(data: Any) -> bool:
     return isinstance(data[0], torch.Tensor | np.ndarray)
 
 
-def _in_memory(data: Any, settings: Settings, seed: int) -> HeldData:
+def _in_memory(data: Any, settings: DataSettings, seed: int) -> HeldData:
     if _is_pair(data):
         if not isinstance(data[0], list | tuple):
             return HeldData(settings, array_source(*data))
@@ -197,7 +197,7 @@ def _in_memory(data: Any, settings: Settings, seed: int) -> HeldData:
     return HeldData(settings, *torch_source(data, settings, seed))
 
 
-def _description(settings: Settings) -> dict[str, Any]:
+def _description(settings: DataSettings) -> dict[str, Any]:
     origin = settings["path"] or settings.get("factory")
     source = origin and Path(_text(origin)).expanduser().resolve().name
     return json.loads(json.dumps(settings | {"source": source}, default=_text, skipkeys=True))

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from robench.data.files import is_hidden, stamp
 from robench.data.folder import SPLITS
 from robench.data.labels import label_vector
-from robench.data.source import Settings, Source, Taken, existing_path, row_ids
+from robench.data.source import DataSettings, Source, Taken, existing_path, row_ids
 from robench.data.spool import Spool
 from robench.data.table import find_column
 from robench.spec.classes import Classes
@@ -30,7 +30,7 @@ COLUMNS = {
 ROWS_IN_MEMORY = 64
 
 
-def open_parquet(settings: Settings) -> Source:
+def open_parquet(settings: DataSettings) -> Source:
     files = _files(settings)
     with _opened(files[0]) as first:
         schema = first.schema_arrow
@@ -56,7 +56,7 @@ def open_parquet(settings: Settings) -> Source:
     )
 
 
-def _files(settings: Settings) -> list[Path]:
+def _files(settings: DataSettings) -> list[Path]:
     path = existing_path(settings, wanted="a Parquet file, or a folder of them")
     if path.is_file():
         return [path]
@@ -91,7 +91,7 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         ) from error
 
 
-def _column(path: Path, schema: pa.Schema, what: str, settings: Settings) -> str:
+def _column(path: Path, schema: pa.Schema, what: str, settings: DataSettings) -> str:
     chosen = settings[f"{what}_column"]
     at = find_column(schema.names, COLUMNS[what] if chosen is None else [str(chosen)])
     if at is None and (what != "target" or chosen is not None):

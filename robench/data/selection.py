@@ -7,12 +7,12 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from robench.data.source import Settings, existing_path
+from robench.data.source import DataSettings, existing_path
 from robench.data.table import read_text
 from robench.spec.errors import RobenchError
 
 
-def limited(ids: Sequence[str], settings: Settings, seed: int) -> list[int]:
+def limited(ids: Sequence[str], settings: DataSettings, seed: int) -> list[int]:
     """Positions in `ids`. A larger limit starts with the images of a smaller one."""
     positions = list(range(len(ids)))
     if settings["limit"] is not None and settings["shuffle"]:
@@ -22,7 +22,7 @@ def limited(ids: Sequence[str], settings: Settings, seed: int) -> list[int]:
     return positions[: settings["limit"]]
 
 
-def subset_rows(ids: list[str], labels: np.ndarray, settings: Settings) -> list[int]:
+def subset_rows(ids: list[str], labels: np.ndarray, settings: DataSettings) -> list[int]:
     """The rows that dataset.subset lists, in its order, by id, file name or class folder."""
     if settings["subset"] is None:
         return list(range(len(ids)))

@@ -11,7 +11,7 @@ from PIL import Image
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError
 
-Settings = dict[str, Any]
+DataSettings = dict[str, Any]
 # An image file, its content, a decoded photo, or an HWC array.
 Raw = Path | bytes | Image.Image | np.ndarray
 
@@ -38,7 +38,7 @@ def row_ids(count: int) -> list[str]:
     return [str(row) for row in range(count)]
 
 
-def existing_path(settings: Settings, key: str = "path", wanted: str = "") -> Path:
+def existing_path(settings: DataSettings, key: str = "path", wanted: str = "") -> Path:
     """The file or folder that a setting names."""
     if settings[key] is None:
         raise RobenchError(f"dataset={settings['name']} needs dataset.{key}: {wanted}.")
@@ -50,7 +50,7 @@ def existing_path(settings: Settings, key: str = "path", wanted: str = "") -> Pa
     return path
 
 
-def checked_split(settings: Settings, splits: Sequence[str]) -> str:
+def checked_split(settings: DataSettings, splits: Sequence[str]) -> str:
     if settings["split"] not in splits:
         raise RobenchError(
             f"dataset={settings['name']} has no split '{settings['split']}'. "

@@ -11,7 +11,7 @@ import numpy as np
 from robench.data.arrays import array_source
 from robench.data.folder import class_folders
 from robench.data.idx import read_idx
-from robench.data.source import Settings, Source, checked_split
+from robench.data.source import DataSettings, Source, checked_split
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError, first_line
 
@@ -34,15 +34,15 @@ CIFAR10_CLASSES = _with_synonyms(
 )
 
 
-def open_mnist(settings: Settings) -> Source:
+def open_mnist(settings: DataSettings) -> Source:
     return _open_idx(settings, "MNIST", MNIST_CLASSES)
 
 
-def open_fashion_mnist(settings: Settings) -> Source:
+def open_fashion_mnist(settings: DataSettings) -> Source:
     return _open_idx(settings, "FashionMNIST", FASHION_CLASSES)
 
 
-def open_cifar10(settings: Settings) -> Source:
+def open_cifar10(settings: DataSettings) -> Source:
     train = checked_split(settings, ("test", "train")) == "train"
     names = [f"data_batch_{number}" for number in range(1, 6)] if train else ["test_batch"]
     folder = _fetch(settings, "CIFAR10", ["cifar-10-batches-py", ""], names[-1:])
@@ -51,7 +51,7 @@ def open_cifar10(settings: Settings) -> Source:
     return replace(array_source(images.reshape(-1, 3, 32, 32), labels), classes=CIFAR10_CLASSES)
 
 
-def open_cifar100(settings: Settings) -> Source:
+def open_cifar100(settings: DataSettings) -> Source:
     split = checked_split(settings, ("test", "train"))
     folder = _fetch(settings, "CIFAR100", ["cifar-100-python", ""], [split])
     images, labels = _unpickle(folder / split, "data", "fine_labels")
@@ -59,13 +59,13 @@ def open_cifar100(settings: Settings) -> Source:
     return replace(array_source(images.reshape(-1, 3, 32, 32), labels), classes=Classes.of(names))
 
 
-def open_imagenette(settings: Settings) -> Source:
+def open_imagenette(settings: DataSettings) -> Source:
     split = checked_split(settings, ("val", "train"))
     places = ["imagenette2", "imagenette2-320", "imagenette2-160", ""]
     return class_folders(_fetch(settings, "Imagenette", places, [split], Path.is_dir) / split)
 
 
-def _open_idx(settings: Settings, loader: str, classes: Classes) -> Source:
+def _open_idx(settings: DataSettings, loader: str, classes: Classes) -> Source:
     prefix = "train" if checked_split(settings, ("test", "train")) == "train" else "t10k"
     names = [f"{prefix}-images-idx3-ubyte", f"{prefix}-labels-idx1-ubyte"]
     places = [f"{loader}/raw", "raw", ""]
@@ -79,7 +79,7 @@ def _or_gzipped(path: Path) -> Path:
 
 
 def _fetch(
-    settings: Settings,
+    settings: DataSettings,
     loader: str,
     places: list[str],
     names: list[str],

@@ -19,7 +19,7 @@ from robench.data.arrays import as_array, as_nhwc, as_pixels, check_range
 from robench.data.decode import UnreadableImage, decode
 from robench.data.labels import label_vector
 from robench.data.selection import limited, subset_rows
-from robench.data.source import Raw, Settings, Source, Taken
+from robench.data.source import DataSettings, Raw, Source, Taken
 from robench.data.spool import Spool
 from robench.data.table import find_column
 from robench.spec.classes import Classes
@@ -32,7 +32,7 @@ KEYS = (
 )
 
 
-def torch_source(data: Any, settings: Settings, seed: int) -> tuple[Source, bool]:
+def torch_source(data: Any, settings: DataSettings, seed: int) -> tuple[Source, bool]:
     """The source, and whether the subset and the limit are applied to it already."""
     # A subclass that iterates in its own way may yield other images than its data set holds.
     plain_loader = isinstance(data, DataLoader) and type(data).__iter__ is DataLoader.__iter__
@@ -75,7 +75,9 @@ def torch_source(data: Any, settings: Settings, seed: int) -> tuple[Source, bool
     return Source(ids, labels, copy.take, targets, _classes(dataset, labels)), by_row
 
 
-def _copy_rows(data: Any, dataset: Any, settings: Settings, seed: int, copy: "_Copy") -> list[str]:
+def _copy_rows(
+    data: Any, dataset: Any, settings: DataSettings, seed: int, copy: "_Copy"
+) -> list[str]:
     """Copy the rows that the sampler yields, in ascending order however it shuffles."""
     loader = data if isinstance(data, DataLoader) else None
     rows: list[Any] = list(range(len(dataset)))
@@ -105,7 +107,7 @@ def _copy_rows(data: Any, dataset: Any, settings: Settings, seed: int, copy: "_C
     return [ids[at] for at in chosen]
 
 
-def _copy_stream(data: Iterable[Any], settings: Settings, copy: "_Copy") -> None:
+def _copy_stream(data: Iterable[Any], settings: DataSettings, copy: "_Copy") -> None:
     batched = isinstance(data, DataLoader) and data.batch_sampler is not None
     first_only = settings["limit"] and not settings["shuffle"] and not settings["subset"]
     for item in data:

@@ -8,9 +8,9 @@ from scipy.special import bdtr, bdtrc
 from torch import Tensor, nn
 
 from robench.engine.judge import predictions
-from robench.engine.model_on_data import Subject, placed
+from robench.engine.model_on_data import ModelOnData, placed
 from robench.engine.sweep import Chunk
-from robench.runtime.device import Model, out_of_memory
+from robench.runtime.device import ModelFn, out_of_memory
 from robench.spec.errors import RobenchError, first_line
 
 SECOND_SAMPLE = 256  # if the first leaves doubt
@@ -28,20 +28,20 @@ USUAL_NORMALISATIONS = {
 }
 
 
-def spread_sample(subject: Subject, size: int = 32) -> Chunk:
+def spread_sample(pair: ModelOnData, size: int = 32) -> Chunk:
     """From all over the data, which may be sorted by class."""
-    order = np.random.default_rng(0).permutation(len(subject.images))
-    chunk, _ = subject.read(order[:size].tolist())
+    order = np.random.default_rng(0).permutation(len(pair.images))
+    chunk, _ = pair.read(order[:size].tolist())
     if not chunk.ids:
         raise RobenchError("None of the sampled images can be read. Check dataset.path.")
     return chunk
 
 
-def in_batches(model: Model, size: int) -> Model:
+def in_batches(model: ModelFn, size: int) -> ModelFn:
     return lambda images: torch.cat([model(part.clone()) for part in images.split(size)])
 
 
-def checked_logits(name: str, model: Model, images: Tensor) -> Tensor:
+def checked_logits(name: str, model: ModelFn, images: Tensor) -> Tensor:
     try:
         logits = model(images)
     except Exception as error:
@@ -62,50 +62,50 @@ def checked_logits(name: str, model: Model, images: Tensor) -> Tensor:
     return logits
 
 
-def check_classes(subject: Subject, target: str | int, classes: int) -> None:
-    images, named = subject.images, subject.classifier.classes
+def check_classes(pair: ModelOnData, target: str | int, classes: int) -> None:
+    images, named = pair.images, pair.classifier.classes
     if named and len(named.names) != classes:
         raise RobenchError(
-            f"{subject.name} returns {classes} logits, but its card names {len(named.names)} "
+            f"{pair.name} returns {classes} logits, but its card names {len(named.names)} "
             "classes. Correct `classes`."
         )
     if images.labels.max() >= classes:
         off_by_one = images.labels.max() == classes and images.labels.min() > 0
         raise RobenchError(
-            f"The labels go up to {images.labels.max()}, but {subject.name} has {classes} classes. "
+            f"The labels go up to {images.labels.max()}, but {pair.name} has {classes} classes. "
             + ("They look off by one: set dataset.first_label=1." if off_by_one else "")
             + ("" if off_by_one else "Check that the data is the model's own.")
         )
     highest = images.targets.max() if target == "dataset" and images.targets is not None else target
     if not isinstance(highest, str) and highest >= classes:
-        raise RobenchError(f"There is no target {highest}: {subject.name} has {classes} classes.")
+        raise RobenchError(f"There is no target {highest}: {pair.name} has {classes} classes.")
 
 
-def check_fit(subject: Subject, target: str | int, images: Tensor, batch_size: int) -> None:
+def check_fit(pair: ModelOnData, target: str | int, images: Tensor, batch_size: int) -> None:
     """That the model runs on these images, and has the classes that the data speaks of."""
-    size = subject.classifier.preprocessing.size or images.shape[2:]
-    module = in_batches(placed(subject.classifier.module, images.device), batch_size)
-    logits = checked_logits(subject.name, module, nn.functional.interpolate(images[:4], size))
-    check_classes(subject, target, logits.shape[1])
+    size = pair.classifier.preprocessing.size or images.shape[2:]
+    module = in_batches(placed(pair.classifier.module, images.device), batch_size)
+    logits = checked_logits(pair.name, module, nn.functional.interpolate(images[:4], size))
+    check_classes(pair, target, logits.shape[1])
 
 
-def check_accuracy(subject: Subject, model: Model, sample: Chunk) -> None:
-    if len(sample.ids) < FEWEST_IMAGES or _Trial(subject, model, sample).looks_right():
+def check_accuracy(pair: ModelOnData, model: ModelFn, sample: Chunk) -> None:
+    if len(sample.ids) < FEWEST_IMAGES or _Trial(pair, model, sample).looks_right():
         return
-    larger = spread_sample(subject, SECOND_SAMPLE).to(sample.pixels.device)
-    _Trial(subject, model, larger).judge()
+    larger = spread_sample(pair, SECOND_SAMPLE).to(sample.pixels.device)
+    _Trial(pair, model, larger).judge()
 
 
 class _Trial:
     """Clean accuracy on a sample, and what would raise it."""
 
-    def __init__(self, subject: Subject, model: Model, sample: Chunk) -> None:
+    def __init__(self, pair: ModelOnData, model: ModelFn, sample: Chunk) -> None:
         images, labels = sample.images(slice(None)), sample.labels.numpy()
-        self.subject, self.model, self.images, self.labels = subject, model, images, labels
-        logits = checked_logits(subject.name, model, images)
+        self.pair, self.model, self.images, self.labels = pair, model, images, labels
+        logits = checked_logits(pair.name, model, images)
         self.classes, self.predicted = logits.shape[1], predictions(logits).cpu().numpy()
         self.right, self.total = int((self.predicted == labels).sum()), len(labels)
-        self.accuracy, self.expected = self.right / self.total, subject.classifier.expected_accuracy
+        self.accuracy, self.expected = self.right / self.total, pair.classifier.expected_accuracy
 
     def looks_right(self) -> bool:
         if self.expected is not None:
@@ -117,7 +117,7 @@ class _Trial:
     def judge(self) -> None:
         if self.expected is not None and not (self._at_chance() or self._off_expectation()):
             return
-        finding = f"{self.subject.name} gets {self.right} of {self.total} clean images right"
+        finding = f"{self.pair.name} gets {self.right} of {self.total} clean images right"
         gained, cause = self._best_remedy()
         convincing = gained >= self.accuracy + CONVINCING_GAIN
         if self._at_chance():
@@ -170,7 +170,7 @@ class _Trial:
         return float(((votes.argmax(1) == position) & same.any(1)).mean())
 
     def _normalisations(self) -> Iterator[tuple[float, str]]:
-        pipeline, images = self.subject.classifier.module, self.images[:REMEDY_SAMPLE]
+        pipeline, images = self.pair.classifier.module, self.images[:REMEDY_SAMPLE]
         raw: Callable[[Tensor], Tensor] = lambda x: x  # noqa: E731
         if pipeline.mean is not None and pipeline.std is not None:
             own_mean, own_std = pipeline.mean.to(images), pipeline.std.to(images)

@@ -1,12 +1,12 @@
-"""From a subject to a rig that has passed its preflight, and the checks that come free with it."""
+"""Prepares a model and puts it through the preflight, with the checks that come free."""
 
 import torch
 
 from robench.attacks.base import Plan
 from robench.attacks.gradient import GradientAttack
 from robench.diagnostics import preflight, quick
-from robench.engine.model_on_data import Subject
-from robench.engine.prepared import Rig
+from robench.engine.model_on_data import ModelOnData
+from robench.engine.prepared import PreparedModel
 from robench.engine.sweep import Sweep
 from robench.runtime.device import out_of_memory
 from robench.spec.errors import RobenchError
@@ -24,37 +24,39 @@ def no_memory(name: str) -> RobenchError:
     )
 
 
-def prepared_rig(subject: Subject, settings: Settings, device: torch.device) -> Rig:
+def prepare_model(pair: ModelOnData, settings: Settings, device: torch.device) -> PreparedModel:
     for most in (None, 8, 4, 2, 1):
         try:
             limits = [size for size in (settings.batch_size, most) if size]
-            return _rig(subject, settings, device, min(limits, default=None))
+            return _prepared(pair, settings, device, min(limits, default=None))
         except Exception as error:
             if not out_of_memory(error):
                 raise
-    raise no_memory(subject.name)
+    raise no_memory(pair.name)
 
 
-def _rig(subject: Subject, settings: Settings, device: torch.device, batch_size: int | None) -> Rig:
-    sample = preflight.spread_sample(subject).to(device)
+def _prepared(
+    pair: ModelOnData, settings: Settings, device: torch.device, batch_size: int | None
+) -> PreparedModel:
+    sample = preflight.spread_sample(pair).to(device)
     small = min(batch_size or PREFLIGHT_BATCH, PREFLIGHT_BATCH)
-    preflight.check_fit(subject, subject.target(settings.target), sample.images(slice(None)), small)
-    rig = Rig(subject.name, *subject.modules(device), sample, batch_size)
+    preflight.check_fit(pair, pair.target(settings.target), sample.images(slice(None)), small)
+    prepared = PreparedModel(pair.name, *pair.modules(device), sample, batch_size)
     if settings.preflight:
-        preflight.check_accuracy(subject, preflight.in_batches(rig.judge.logits, small), sample)
-    return rig
+        preflight.check_accuracy(pair, preflight.in_batches(prepared.judge.logits, small), sample)
+    return prepared
 
 
-def overshoot_checks(rig: Rig, plan: Plan, settings: Settings) -> list[Check]:
+def overshoot_checks(prepared: PreparedModel, plan: Plan, settings: Settings) -> list[Check]:
     """One step at one radius has no curve to give it away, so try a shorter step on the probe."""
     attack = plan.single
     one_step = isinstance(attack, GradientAttack) and attack.steps == 1
     if not one_step or len(settings.radii) > 1 or settings.target != "none":
         return []
-    machine = rig.plain_engine(rig.batch_size)
+    engine = prepared.plain_engine(prepared.batch_size)
     radii = (settings.radii[0] / 4, settings.radii[0])
-    right = Sweep(machine, rig.sample, radii, early_stop=False).complete(plan).correct.sum(0)
-    total = len(rig.sample.ids)
+    right = Sweep(engine, prepared.sample, radii, early_stop=False).complete(plan).correct.sum(0)
+    total = len(prepared.sample.ids)
     evidence = f"Of {total} images, {right[1]} survive one step, and {right[0]} a quarter step."
     risen = right[1] - right[0] > OVERSHOOT_RISE * total
     return [quick.verdict("one step overshoots", risen, evidence, quick.USE_AUTO)]

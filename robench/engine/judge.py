@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from robench.runtime.device import Model, out_of_memory, true_float32
+from robench.runtime.device import ModelFn, out_of_memory, true_float32
 from robench.runtime.rows import Rows
 from robench.spec.errors import RobenchError
 from robench.threats.losses import others
@@ -20,7 +20,7 @@ def predictions(logits: Tensor) -> Tensor:
     return torch.where(logits.amax(1).isfinite(), logits.argmax(1), NO_CLASS)
 
 
-class Foul(RobenchError):
+class InvalidImage(RobenchError):
     """An adversarial image that breaks the rules. `image` is its place in the chunk."""
 
     def __init__(self, message: str, image: int = 0) -> None:
@@ -30,7 +30,7 @@ class Foul(RobenchError):
 
 @dataclass(frozen=True)
 class Judge:
-    model: Model
+    model: ModelFn
     draws: int = 1
     layout: torch.memory_format = torch.contiguous_format
 
@@ -62,11 +62,11 @@ class Judge:
                 fault = (
                     f"is at {norm.name} distance {distance[at]:.6g}, past eps={rows['eps'][at]:.6g}"
                 )
-            raise Foul(fault, int(rows["image"][at]))
+            raise InvalidImage(fault, int(rows["image"][at]))
         return {"prediction": self.answer(images, rows["label"])[1], "distance": distance}
 
 
-def appoint(model: Model, images: Tensor) -> Judge:
+def judge_for(model: ModelFn, images: Tensor) -> Judge:
     """The judge for `model`: with repeated draws if it is randomised, else in the faster layout."""
     plain = Judge(model)
     first = plain.logits(images)

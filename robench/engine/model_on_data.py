@@ -65,7 +65,7 @@ def class_number(given: str, classifier: Classifier, setting: str, images: Image
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ModelOnData:
     classifier: Classifier
     images: ImageSet
     seed: int
@@ -84,7 +84,7 @@ class Subject:
         return pd.DataFrame({"image_id": images.ids, "image_hash": np.array(hashes, np.int64)})
 
     def modules(self, device: torch.device) -> tuple[nn.Module, nn.Module | None]:
-        """The model and its surrogate, from this subject's pixels to the logits that count."""
+        """The model and its surrogate, from this pair's pixels to the logits that count."""
 
         def adapted(module: nn.Module) -> nn.Module:
             size, logits = self.classifier.preprocessing.size, self.images.logits
@@ -154,16 +154,16 @@ def load_models(model: Any) -> list[Classifier]:
     ]
 
 
-def modules_of(subjects: list[Subject]) -> list[nn.Module]:
-    pairs = ((one.classifier.module, one.classifier.surrogate) for one in subjects)
-    return [module for pair in pairs for module in pair if module is not None]
+def modules_of(pairs: list[ModelOnData]) -> list[nn.Module]:
+    both = ((one.classifier.module, one.classifier.surrogate) for one in pairs)
+    return [module for modules in both for module in modules if module is not None]
 
 
-def load_subjects(model: Any, data: Any, settings: Settings) -> list[Subject]:
+def load_pairs(model: Any, data: Any, settings: Settings) -> list[ModelOnData]:
     classifiers, held = load_models(model), hold_data(data, settings.seed)
     shared = _shared_pixels(classifiers) if settings.transfer else None
     return [
-        Subject(
+        ModelOnData(
             one,
             open_images(held, shared or one.preprocessing, one.classes, settings.seed),
             settings.seed,

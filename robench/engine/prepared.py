@@ -10,7 +10,7 @@ from torch import nn
 
 from robench.attacks.base import Plan
 from robench.diagnostics import quick
-from robench.engine.judge import appoint
+from robench.engine.judge import judge_for
 from robench.engine.loop import Engine
 from robench.engine.sweep import Chunk
 from robench.runtime.device import out_of_memory
@@ -30,7 +30,7 @@ PROBE_PIXELS = 1 << 20  # the probe has this many values, in 4 to 16 images
 STEPS_BETWEEN_READS = 3  # on a GPU, where a step is too short to hide the wait for a read
 
 
-class Rig:
+class PreparedModel:
     def __init__(
         self,
         name: str,
@@ -44,7 +44,7 @@ class Rig:
         self.sample = sample.first(size)
         self.images, self.labels = sample.images(slice(size)), self.sample.labels.to(self.device)
         parts = self.images.split(batch_size or size)
-        self.judge = appoint(model, parts[0][:4])
+        self.judge = judge_for(model, parts[0][:4])
         start = time.perf_counter()
         self.logits = torch.cat([self.judge.logits(part).cpu() for part in parts])
         self.seconds_per_pass = (time.perf_counter() - start) / len(self.images)
@@ -87,11 +87,11 @@ class Rig:
                 if fast := fastest_copy(self.model, choice, self.probe):
                     search = replace(fast, draws=draws)
                     break
-        machine = Engine(self.judge, search, exact if search.rounded else search, self.batch_size)
+        engine = Engine(self.judge, search, exact if search.rounded else search, self.batch_size)
         if self.device.type == "cuda" and self.copyable and self.cost.launch_bound(self.batch_size):
-            machine.interval = STEPS_BETWEEN_READS
-            machine.graphs = Graphs(CudaCapture(), self.batch_size)
-        return machine
+            engine.interval = STEPS_BETWEEN_READS
+            engine.graphs = Graphs(CudaCapture(), self.batch_size)
+        return engine
 
     def plain_engine(self, batch_size: int) -> Engine:
         """For a few passes, which would not repay a copy."""
@@ -112,11 +112,11 @@ class Rig:
         if self.device.type == "cuda":
             torch.cuda.empty_cache()
 
-    def compile(self, machine: Engine) -> None:
+    def compile(self, engine: Engine) -> None:
         if not self.copyable:
             return
         try:
-            machine.search = compiled(machine.search, self.images, self.labels, machine.batch_size)
+            engine.search = compiled(engine.search, self.images, self.labels, engine.batch_size)
         except Exception as error:  # the eager search has fitted so far, so it goes on
             if not out_of_memory(error):
                 raise

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from robench.attacks.base import Attack, Plan, Seen, Stage
 from robench.engine import loop
-from robench.engine.judge import NO_CLASS, Foul
+from robench.engine.judge import NO_CLASS, InvalidImage
 from robench.engine.loop import UNJUDGED, Engine, Task
-from robench.engine.verdicts import Findings, Verdicts
+from robench.engine.verdicts import VerdictGrid, Verdicts
 from robench.runtime import noise
 from robench.runtime.rows import Rows, batches, count, take
 from robench.spec.errors import RobenchError
@@ -61,61 +61,61 @@ def choose_targets(target: str | int, chunk: Chunk, logits: Tensor) -> Tensor | 
 
 
 class Sweep:
-    """One chunk at all radii. It is the `Arena` in which a plan's stages run."""
+    """One chunk at all radii. It is the `OpenSweep` in which a plan's stages run."""
 
     def __init__(
         self,
-        machine: Engine,
+        engine: Engine,
         chunk: Chunk,
         radii: tuple[float, ...],
         target: str | int = "none",
         early_stop: bool = True,
         keep_last: bool = False,
     ) -> None:
-        self.engine, self.chunk, self.early_stop = machine, chunk, early_stop
+        self.engine, self.chunk, self.early_stop = engine, chunk, early_stop
         self.device, self.ids, self.labels = chunk.pixels.device, chunk.ids, chunk.labels
         self.shape = chunk.pixels.shape[1:]
         self.everyone = torch.arange(len(chunk.labels))
         answers = [
-            machine.judge.answer(chunk.images(rows["image"]), rows["label"])
+            engine.judge.answer(chunk.images(rows["image"]), rows["label"])
             for rows in batches(
                 {"image": self.everyone.to(self.device), "label": self.labels.to(self.device)},
-                machine.batch_size,
+                engine.batch_size,
             )
         ]
         self.logits, predicted = (torch.cat(column).cpu() for column in zip(*answers, strict=True))
-        if machine.search.rescaled:  # plans compare these with what the search finds
-            parts = self.everyone.split(machine.batch_size)
-            self.logits = torch.cat([machine.search.model(chunk.images(p)).cpu() for p in parts])
+        if engine.search.rescaled:  # plans compare these with what the search finds
+            parts = self.everyone.split(engine.batch_size)
+            self.logits = torch.cat([engine.search.model(chunk.images(p)).cpu() for p in parts])
         self.targets = choose_targets(target, chunk, self.logits)
         targets = None if self.targets is None else self.targets.numpy()
-        self.findings = Findings(
+        self.grid = VerdictGrid(
             np.array(radii), self.labels.numpy(), targets, predicted.numpy(), early_stop
         )
-        self.findings.forward += machine.judge.draws + machine.search.rescaled
+        self.grid.forward += engine.judge.draws + engine.search.rescaled
         self.closest: dict[int, Tensor] = {}  # each image's closest confirmed success
         # With `keep_last`, the outputs of runs that went to their end, by image and radius.
         self.last: dict[tuple[int, float], Tensor] | None = {} if keep_last else None
         self._opening: tuple[Attack, Rows] | None = None
 
-    def complete(self, plan: Plan) -> Findings:
+    def complete(self, plan: Plan) -> VerdictGrid:
         for position, stage in enumerate(plan.stages):
             self._walk(stage, plan.monotone and self.early_stop, guided=position == 0)
         if plan.whole_curve:
-            self.findings.distance[:] = self.findings.closest_distance[:, None]
-        return self.findings
+            self.grid.distance[:] = self.grid.closest_distance[:, None]
+        return self.grid
 
     def _walk(self, stage: Stage, monotone: bool, guided: bool) -> None:
-        findings, radii = self.findings, self.findings.radii
-        tried = findings.settled.copy()
+        grid, radii = self.grid, self.grid.radii
+        tried = grid.settled.copy()
         aim = np.full(len(tried), np.inf if monotone and not stage.minimal else 0.0)
-        waiting = (~tried & ~findings.success).sum(1)
+        waiting = (~tried & ~grid.success).sum(1)
         guide = stage.guide
         if guided and guide and waiting.max() > 1 and (monotone or guide.starts_clean):
             estimate = self._open(guide, np.flatnonzero(waiting))
             aim = AIM_HIGH * estimate if monotone else aim
         stride = FIRST_STRIDE
-        while (untried := ~tried & ~findings.success).any():
+        while (untried := ~tried & ~grid.success).any():
             image = np.flatnonzero(untried.any(1))
             above = untried[image] & (radii >= aim[image, None])
             largest = len(radii) - 1 - untried[image, ::-1].argmax(1)
@@ -124,11 +124,9 @@ class Sweep:
             stage.run(self, jobs)
             tried[image, slice(None) if stage.minimal else column] = True
             if monotone and not stage.minimal:
-                tried = findings.vouch(tried)
-                rise = np.where(findings.correct[image, column], stride, 1)
-                aim[image] = radii[column] * np.where(
-                    findings.success[image, column], 1 / stride, rise
-                )
+                tried = grid.implied_survivals(tried)
+                rise = np.where(grid.correct[image, column], stride, 1)
+                aim[image] = radii[column] * np.where(grid.success[image, column], 1 / stride, rise)
                 stride = min(stride**2, 1.3)
         self._opening = None
 
@@ -163,14 +161,14 @@ class Sweep:
         """Run and record. Returns each job's highest loss, and the points kept, by job."""
         if not count(jobs):
             return torch.zeros(0), {}
-        findings = self.findings
+        grid = self.grid
         task = replace(task, keep_last=self.last is not None and not task.early_stop)
         try:
             outcome = loop.run(self.engine, task, self.prepared(jobs, f"{stage}/{restart}"))
-        except Foul as foul:
+        except InvalidImage as invalid:
             raise RobenchError(
-                f"The adversarial image for {self.ids[foul.image]} {foul}. Keep the attack inside "
-                "the ball and [0,1], or check eps and norm."
+                f"The adversarial image for {self.ids[invalid.image]} {invalid}. Keep the attack "
+                "inside the ball and [0,1], or check eps and norm."
             ) from None
         done = {name: column.numpy() for name, column in outcome.jobs.items()}
         image, eps, points = jobs["image"].numpy(), jobs["eps"].numpy(), outcome.points
@@ -178,7 +176,7 @@ class Sweep:
 
         judged = np.flatnonzero(done["prediction"] != UNJUDGED)
         columns = (image, eps, done["prediction"], done["distance"])
-        for job in judged[findings.note(Verdicts(*(column[judged] for column in columns)), stage)]:
+        for job in judged[grid.note(Verdicts(*(column[judged] for column in columns)), stage)]:
             self.closest[image[job]] = points[job]
         if task.keep_last and self.last is not None:
             self.last |= {(image[job], eps[job]): point for job, point in points.items()}
@@ -189,8 +187,8 @@ class Sweep:
             plainer = replace(task, search=self.engine.exact, opening=None)
             loss[again] = self.execute(plainer, take(jobs, again), stage, restart)[0].to(loss)
             faulty = outcome.jobs["prediction"] == NO_CLASS
-        cells = slice(None) if task.attack.minimal else findings.column(eps[faulty.numpy()])
-        findings.flagged[image[faulty.numpy()], cells] = True
+        cells = slice(None) if task.attack.minimal else grid.column(eps[faulty.numpy()])
+        grid.flagged[image[faulty.numpy()], cells] = True
         return loss, points
 
     def measure(self, attack: Attack, jobs: Rows, of: Callable[[Rows, Seen], Tensor]) -> Tensor:
@@ -201,11 +199,11 @@ class Sweep:
         return values["value"].cpu()
 
     def standing(self, jobs: Rows) -> Tensor:
-        cells = jobs["image"].numpy(), self.findings.column(jobs["eps"].numpy())
-        return torch.from_numpy(~self.findings.success[cells])
+        cells = jobs["image"].numpy(), self.grid.column(jobs["eps"].numpy())
+        return torch.from_numpy(~self.grid.success[cells])
 
     def closest_class(self, jobs: Rows) -> Tensor:
-        return torch.from_numpy(self.findings.closest_class[jobs["image"].numpy()])
+        return torch.from_numpy(self.grid.closest_class[jobs["image"].numpy()])
 
     def prepared(self, jobs: Rows, salt: str) -> Rows:
         """Jobs as the engine takes them."""
@@ -227,8 +225,8 @@ class Sweep:
     def spend(
         self, image: np.ndarray, forward: np.ndarray | int, backward: np.ndarray | int
     ) -> None:
-        np.add.at(self.findings.forward, image, forward)
-        np.add.at(self.findings.backward, image, backward)
+        np.add.at(self.grid.forward, image, forward)
+        np.add.at(self.grid.backward, image, backward)
 
     def _first_answers(self, attack: Attack, jobs: Rows, of: Callable[[Rows, Rows], Rows]) -> Rows:
         search = self.engine.search

@@ -21,7 +21,7 @@ class Verdicts:
     distance: np.ndarray
 
 
-class Findings:
+class VerdictGrid:
     def __init__(
         self,
         radii: np.ndarray,
@@ -78,7 +78,7 @@ class Findings:
         self.closest_class[image[closer]] = prediction[closer]
         return closer
 
-    def vouch(self, tried: np.ndarray) -> np.ndarray:
+    def implied_survivals(self, tried: np.ndarray) -> np.ndarray:
         """`tried`, and the smaller radii of each image that stayed right at one of them."""
         survived = tried & self.correct
         return tried | np.logical_or.accumulate(survived[:, ::-1], axis=1)[:, ::-1]
@@ -93,7 +93,7 @@ class Findings:
         known = np.zeros_like(self.settled)
         known[image, self.column(eps)] = True
         self.flagged[image, self.column(eps)] |= records["flagged"].to_numpy()
-        self.settled |= self.vouch(known) if monotone and self.cumulative else known
+        self.settled |= self.implied_survivals(known) if monotone and self.cumulative else known
 
     def records(self, ids: list[str], hashes: np.ndarray) -> pd.DataFrame:
         """A row for each cell. An image's passes are left for the caller to place."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from robench.report.curves import Curve, Model
-from robench.report.study import Arena
+from robench.report.curves import Curve, ShownModel
+from robench.report.study import RunGroup
 
 THIN = "†"
 THIN_NOTE = "Not all of the model's attacks were run at this radius, so the figure may be too high."
 
 
-def marked(model: Model, curves: Iterable[Curve], label: str | None = None) -> str:
+def marked(model: ShownModel, curves: Iterable[Curve], label: str | None = None) -> str:
     """The model's name, or `label`, with what is wrong with these curves of it."""
     marks = ["unreliable"] if model.failed else []
     marks += ["partial"] if any(curve.missing for curve in curves) else []
@@ -49,10 +49,10 @@ def warnings(curves: Iterable[Curve]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def uneven_attacks(arena: Arena) -> list[str]:
-    if not arena.uneven:
+def uneven_attacks(group: RunGroup) -> list[str]:
+    if not group.uneven:
         return []
-    each = "; ".join(f"{one.model.label}: {arena.attack_names(one)}" for one in arena.worst)
+    each = "; ".join(f"{one.model.label}: {group.attack_names(one)}" for one in group.worst)
     return [f"The models met different attacks ({each})."]
 
 

@@ -12,7 +12,7 @@ WORST_CASE = "worst case"
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class ShownModel:
     label: str
     hash: str
     checks: list[Check]  # of all runs with this hash
@@ -26,7 +26,7 @@ class Model:
 class Curve:
     """One model's verdicts on one set of images. Radius 0 holds the clean ones."""
 
-    model: Model
+    model: ShownModel
     attack: str
     runs: list[Run]
     images: np.ndarray  # hashes
@@ -107,7 +107,7 @@ def per_image(run: Run, column: str) -> np.ndarray:
     return run.records[column].to_numpy()[:: len(radii_of(run))]
 
 
-def run_curve(run: Run, model: Model, attack: str) -> Curve:
+def run_curve(run: Run, model: ShownModel, attack: str) -> Curve:
     labels = per_image(run, "label")
     correct = {0.0: per_image(run, "clean_prediction") == labels} | per_radius(run, "correct")
     continuous = run.manifest.attack["name"] == "fmn" and run.manifest.target == "none"
@@ -121,7 +121,7 @@ def run_curve(run: Run, model: Model, attack: str) -> Curve:
     return Curve(model, attack, [run], images, labels, correct, coverage, falls_at, continuous)
 
 
-def worst_case(model: Model, curves: list[Curve]) -> Curve:
+def worst_case(model: ShownModel, curves: list[Curve]) -> Curve:
     """An image survives a radius if no run broke it there or at a smaller one."""
     base = max(curves, key=lambda curve: (curve.n, curve.manifest.source is None))
     falls_at = base.falls_at.copy()

@@ -5,7 +5,7 @@ import unicodedata
 
 import pandas as pd
 
-from robench.report.naming import NORMS
+from robench.report.naming import NORM_SYMBOLS
 
 LATEX = {
     **{character: rf"\{character}" for character in "&%$#_{}"},
@@ -22,8 +22,8 @@ LATEX = {
     "”": "''",
     "`": "{`}",
     "--": "-{}-{}",
-    NORMS["linf"]: r"$\ell_\infty$",
-    NORMS["l2"]: r"$\ell_2$",
+    NORM_SYMBOLS["linf"]: r"$\ell_\infty$",
+    NORM_SYMBOLS["l2"]: r"$\ell_2$",
     "ε": r"$\varepsilon$",
     "∞": r"$\infty$",
     "\N{MULTIPLICATION SIGN}": r"$\times$",
@@ -57,7 +57,7 @@ def code_point(character: str) -> str:
 def latex(text: str) -> str:
     text = unicodedata.normalize("NFC", one_line(text))
     return re.sub(
-        "|".join([*NORMS.values(), "--", "."]), lambda match: _latex_symbol(match[0]), text
+        "|".join([*NORM_SYMBOLS.values(), "--", "."]), lambda match: _latex_symbol(match[0]), text
     )
 
 

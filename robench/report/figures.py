@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robench.report.plots import accuracy_plot, attacks_plot, success_plot, transfer_heatmap
-from robench.report.study import Arena, arrange, grouped
+from robench.report.study import RunGroup, arrange, grouped
 from robench.store import Run, digest
 
 if TYPE_CHECKING:
@@ -39,26 +39,26 @@ def amplified(clean: np.ndarray, adversarial: np.ndarray) -> tuple[np.ndarray, s
     return 0.5 + gain * change, f"Perturbation \N{MULTIPLICATION SIGN}{gain:.3g}"
 
 
-def report_figures(arenas: list[Arena]) -> Iterator[tuple[str, "Figure"]]:
+def report_figures(groups: list[RunGroup]) -> Iterator[tuple[str, "Figure"]]:
     """Each figure that applies, with the stem of its files."""
     from robench.report.drawing import draw_heatmaps, draw_plots
 
-    yield "accuracy", draw_plots([accuracy_plot(arena) for arena in arenas])
+    yield "accuracy", draw_plots([accuracy_plot(group) for group in groups])
     successes = [
-        success_plot(arena, block)
-        for arena in arenas
-        for block in arena.by_attack
+        success_plot(group, block)
+        for group in groups
+        for block in group.by_attack
         if block.curves[0].targeted
     ]
     if successes:
         yield "targeted_success", draw_plots(successes)
-    if heatmaps := [transfer_heatmap(one, cells) for one in arenas for cells in one.transfers]:
+    if heatmaps := [transfer_heatmap(one, cells) for one in groups for cells in one.transfers]:
         yield "transfer", draw_heatmaps(heatmaps)
     side_by_side = [
         (worst.model.label, plot)
-        for arena in arenas
-        for worst in arena.worst
-        if (plot := attacks_plot(arena, worst))
+        for group in groups
+        for worst in group.worst
+        if (plot := attacks_plot(group, worst))
     ]
     stems = set()
     for same in grouped(side_by_side, lambda pair: pair[0]):

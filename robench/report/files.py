@@ -10,7 +10,7 @@ from robench.report.loading import load_runs
 from robench.report.markup import latex_tables, markdown_tables
 from robench.report.methods import methods_bib, methods_tex, paragraphs
 from robench.report.page import page
-from robench.report.study import Arena, arrange
+from robench.report.study import RunGroup, arrange
 from robench.report.tables import class_tables, result_tables
 from robench.store import Run, write_atomically
 
@@ -45,29 +45,29 @@ def write_report(runs: Sequence[Run], out: str | Path) -> None:
         write_atomically(out / name, content)
 
 
-def _contents(arenas: list[Arena]) -> dict[str, bytes | str]:
+def _contents(groups: list[RunGroup]) -> dict[str, bytes | str]:
     from robench.report.drawing import render
 
-    results, classes = result_tables(arenas), class_tables(arenas)
-    methods, comparisons = paragraphs(arenas), sheets.comparisons(arenas)
+    results, classes = result_tables(groups), class_tables(groups)
+    methods, comparisons = paragraphs(groups), sheets.comparisons(groups)
     files: dict[str, bytes | str] = {
-        "summary.csv": csv(sheets.summary(arenas)),
-        "table.csv": csv(sheets.table(arenas)),
+        "summary.csv": csv(sheets.summary(groups)),
+        "table.csv": csv(sheets.table(groups)),
         "table.md": markdown_tables(results),
         "table.tex": latex_tables(results),
-        "area.csv": csv(sheets.area(arenas)),
-        "per_class.csv": csv(sheets.per_class(arenas)),
+        "area.csv": csv(sheets.area(groups)),
+        "per_class.csv": csv(sheets.per_class(groups)),
         "per_class.md": markdown_tables(classes),
         "per_class.tex": latex_tables(classes),
         "comparisons.csv": csv(comparisons),
         "methods.tex": methods_tex(methods),
         "methods.bib": methods_bib(methods),
     }
-    if any(arena.transfers for arena in arenas):
-        files["transfer.csv"] = csv(sheets.transfer(arenas))
+    if any(group.transfers for group in groups):
+        files["transfer.csv"] = csv(sheets.transfer(groups))
     pictures = {}
-    for stem, figure in report_figures(arenas):
+    for stem, figure in report_figures(groups):
         files[f"{stem}.png"] = pictures[stem] = render(figure, "png")
         files[f"{stem}.pdf"] = render(figure, "pdf")
-    files["report.html"] = page(arenas, results + classes, comparisons, pictures, methods)
+    files["report.html"] = page(groups, results + classes, comparisons, pictures, methods)
     return files

@@ -7,9 +7,9 @@ from dataclasses import replace
 from robench.report import caveats, references
 from robench.report.curves import Curve, attack_key, radii_of
 from robench.report.escaping import latex, latex_file
-from robench.report.naming import NORMS, length
+from robench.report.naming import NORM_SYMBOLS, length
 from robench.report.references import Reference
-from robench.report.study import Arena, grouped
+from robench.report.study import RunGroup, grouped
 from robench.spec.radii import radius_labels
 from robench.store import Manifest
 
@@ -51,9 +51,9 @@ TARGETS = {
 }
 
 
-def paragraphs(arenas: list[Arena]) -> list[Text]:
+def paragraphs(groups: list[RunGroup]) -> list[Text]:
     return [
-        [*_setting(arena), *_attacks(arena), _scoring(arena), _checks(arena)] for arena in arenas
+        [*_setting(group), *_attacks(group), _scoring(group), _checks(group)] for group in groups
     ]
 
 
@@ -73,37 +73,37 @@ def methods_bib(texts: list[Text]) -> str:
     return "\n".join(reference.bibtex for reference in cited(texts))
 
 
-def _setting(arena: Arena) -> Text:
-    data = arena.curves[0].manifest.data
+def _setting(group: RunGroup) -> Text:
+    data = group.curves[0].manifest.data
     split = f" ({data['split']} split)" if data.get("split") else ""
-    versions = _listed(one.manifest.environment.get("robench", "") for one in arena.curves)
+    versions = _listed(one.manifest.environment.get("robench", "") for one in group.curves)
     text = (
-        f"We evaluate {_models(arena.curves)} on {data['n']:,} images of {arena.dataset}{split} "
+        f"We evaluate {_models(group.curves)} on {data['n']:,} images of {group.dataset}{split} "
         f"with {f'robench {versions}'.strip()}. "
     )
-    for same in grouped(arena.direct, lambda curve: curve.manifest.model.get("preprocessing")):
+    for same in grouped(group.direct, lambda curve: curve.manifest.model.get("preprocessing")):
         if preprocessing := same[0].manifest.model.get("preprocessing"):
             text += f"Preprocessing for {_models(same)}: {preprocessing}. "
     return [
-        f"{text}Perturbations are bounded in the {NORMS[arena.norm]} norm and apply to pixels in "
-        "[0,1], after any resizing and cropping and before normalisation. "
+        f"{text}Perturbations are bounded in the {NORM_SYMBOLS[group.norm]} norm and apply to "
+        "pixels in [0,1], after any resizing and cropping and before normalisation. "
     ]
 
 
-def _attacks(arena: Arena) -> Text:
+def _attacks(group: RunGroup) -> Text:
     def test(curve: Curve) -> tuple[object, ...]:
         own = replace(curve.manifest, source=None)
         return attack_key(own), bool(curve.manifest.source), tuple(radii_of(curve.runs[0]))
 
     text: Text = []
-    for same in grouped(arena.curves, test):
+    for same in grouped(group.curves, test):
         manifest = same[0].manifest
         name = manifest.attack["name"]
-        everyone = len({curve.model for curve in same}) == len(arena.worst) > 1
+        everyone = len({curve.model for curve in same}) == len(group.worst) > 1
         text.append(f"We attack {'each model' if everyone else _models(same)} with ")
         text += ATTACKS.get(name, [f"the custom attack {name}"])
         target = TARGETS.get(manifest.target, f"targeted at class {manifest.target}")
-        radii = _listed(radius_labels(radii_of(same[0].runs[0]), arena.norm))
+        radii = _listed(radius_labels(radii_of(same[0].runs[0]), group.norm))
         text += [f" ({target}", *_settings(manifest), f", seed {manifest.seed}) at ε = {radii}; "]
         text.append(
             "any confirmed iterate counts, at its radius and all larger ones. "
@@ -143,41 +143,41 @@ def _settings(manifest: Manifest) -> Text:
     return text
 
 
-def _scoring(arena: Arena) -> str:
+def _scoring(group: RunGroup) -> str:
     sentences = [
         "Every break is confirmed by the unmodified float32 model, inside the ball and [0,1].",
         "Accuracy is the share of all evaluated images that are classified correctly when clean "
         "and not broken; it is an upper bound on the true robust accuracy on these images.",
     ]
-    if arena.blocks is not arena.by_attack:
+    if group.blocks is not group.by_attack:
         sentences.append(
             "In the worst case, an image counts only if no attack broke it at that radius or a "
             "smaller one."
         )
-    if any(curve.targeted for curve in arena.curves):
+    if any(curve.targeted for curve in group.curves):
         sentences.append(
             "Targeted success is the share predicted as their target, among the images whose "
             "label is not the target."
         )
     sentences.append("Intervals are 95% Wilson intervals.")
-    if len(arena.worst) > 1:
+    if len(group.worst) > 1:
         sentences.append(
             "Models that met the same attacks are compared by exact McNemar tests, with Holm's "
             "correction over the pairs at each radius."
         )
-    sentences += caveats.uneven_attacks(arena) + caveats.shared_spaces(arena.curves)
+    sentences += caveats.uneven_attacks(group) + caveats.shared_spaces(group.curves)
     return " ".join(sentences) + " "
 
 
-def _checks(arena: Arena) -> str:
+def _checks(group: RunGroup) -> str:
     def passed(curve: Curve) -> str:
         return ", ".join(f"“{one.name}”" for one in curve.model.checks if one.status == "pass")
 
     sentences = [
         f"Checks for false robustness passed by {_models(same)}: {passed(same[0]) or 'none'}."
-        for same in grouped(arena.worst, passed)
+        for same in grouped(group.worst, passed)
     ]
-    return " ".join(sentences + caveats.warnings(arena.curves))
+    return " ".join(sentences + caveats.warnings(group.curves))
 
 
 def _models(curves: list[Curve]) -> str:

@@ -7,7 +7,7 @@ from robench.report.curves import attack_key, radii_of
 from robench.spec.radii import radius_labels
 from robench.store import Manifest, Run
 
-NORMS = {"linf": "\N{SCRIPT SMALL L}∞", "l2": "\N{SCRIPT SMALL L}₂"}
+NORM_SYMBOLS = {"linf": "\N{SCRIPT SMALL L}∞", "l2": "\N{SCRIPT SMALL L}₂"}
 
 
 def model_labels(manifests: Sequence[Manifest]) -> dict[tuple[str, str], str]:

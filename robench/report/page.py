@@ -13,9 +13,9 @@ from robench.report import caveats
 from robench.report.curves import Curve
 from robench.report.figures import amplified
 from robench.report.methods import Text, cited
-from robench.report.naming import NORMS, length, with_target
+from robench.report.naming import NORM_SYMBOLS, length, with_target
 from robench.report.sheets import class_name
-from robench.report.study import Arena
+from robench.report.study import RunGroup
 from robench.report.tables import Table
 from robench.store import Example
 
@@ -23,7 +23,7 @@ MAX_EXAMPLES = 24
 
 
 def page(
-    arenas: list[Arena],
+    groups: list[RunGroup],
     tables: list[Table],
     comparisons: pd.DataFrame,
     figures: dict[str, bytes],
@@ -37,9 +37,9 @@ def page(
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    curves = [curve for arena in arenas for curve in arena.curves]
+    curves = [curve for group in groups for curve in group.curves]
     return environment.get_template("report.html").render(
-        arenas=arenas,
+        groups=groups,
         warnings=caveats.warnings(curves),
         tables=tables,
         comparisons=comparisons.to_dict("records"),
@@ -48,7 +48,7 @@ def page(
         references=cited(methods),
         models=list(dict.fromkeys(curve.model for curve in curves)),
         gallery=_gallery(curves),
-        norms=NORMS,
+        norms=NORM_SYMBOLS,
         length=length,
         model_label=caveats.model_label,
     )
@@ -68,7 +68,7 @@ def _card(curve: Curve, example: Example) -> dict[str, Any]:
     return {
         "caption": (
             f"{caveats.model_label(curve)}, {with_target(curve.attack, manifest)}{source}, "
-            f"{NORMS[manifest.norm]} ε={length(example.eps, manifest.norm)}, "
+            f"{NORM_SYMBOLS[manifest.norm]} ε={length(example.eps, manifest.norm)}, "
             f"image {example.image_id}"
         ),
         "images": [

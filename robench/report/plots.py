@@ -6,9 +6,9 @@ import numpy as np
 
 from robench.report import caveats
 from robench.report.curves import WORST_CASE, Curve
-from robench.report.naming import NORMS, length, with_target
+from robench.report.naming import NORM_SYMBOLS, length, with_target
 from robench.report.statistics import share, wilson
-from robench.report.study import Arena, Block
+from robench.report.study import Block, RunGroup
 from robench.spec.radii import GREY_LEVELS, in_grey_levels
 
 CURVE_POINTS = 400
@@ -44,72 +44,72 @@ class Heatmap:
     notes: list[str]
 
 
-def accuracy_plot(arena: Arena) -> Plot:
-    block = arena.blocks[0]
+def accuracy_plot(group: RunGroup) -> Plot:
+    block = group.blocks[0]
     reach = _reach(block.curves)
     lines = []
     for curve in block.curves:
         label = caveats.model_label(curve)
-        label += f": {arena.attack_names(curve)}" if arena.uneven else ""
-        lines.append(_accuracy_line(arena, curve, label, _style(arena, curve), reach))
-    return _plot(arena, block.title, ACCURACY, lines, block.curves, [one.n for one in block.curves])
+        label += f": {group.attack_names(curve)}" if group.uneven else ""
+        lines.append(_accuracy_line(group, curve, label, _style(group, curve), reach))
+    return _plot(group, block.title, ACCURACY, lines, block.curves, [one.n for one in block.curves])
 
 
-def attacks_plot(arena: Arena, worst: Curve) -> Plot | None:
+def attacks_plot(group: RunGroup, worst: Curve) -> Plot | None:
     """One model's attacks side by side, if there is more than one line to draw."""
-    curves = [curve for curve in arena.direct if curve.model is worst.model]
+    curves = [curve for curve in group.direct if curve.model is worst.model]
     if not curves or (len(worst.runs) == 1 and np.array_equal(curves[0].hits, worst.hits)):
         return None
     labels = [with_target(curve.attack, curve.manifest) for curve in curves] + [WORST_CASE]
     curves.append(worst)
     reach = _reach(curves)
     lines = [
-        _accuracy_line(arena, curve, caveats.marked(curve.model, [curve], label), style, reach)
+        _accuracy_line(group, curve, caveats.marked(curve.model, [curve], label), style, reach)
         for style, (curve, label) in enumerate(zip(curves, labels, strict=True))
     ]
-    return _plot(arena, worst.model.label, ACCURACY, lines, curves, [one.n for one in curves])
+    return _plot(group, worst.model.label, ACCURACY, lines, curves, [one.n for one in curves])
 
 
-def success_plot(arena: Arena, block: Block) -> Plot:
+def success_plot(group: RunGroup, block: Block) -> Plot:
     lines, sizes = [], [len(curve.reached[0]) for curve in block.curves]
     for curve, n in zip(block.curves, sizes, strict=True):
         radii = np.array(list(curve.reached))
         hits = np.array([row.sum() for row in curve.reached.values()])
         label = caveats.model_label(curve)
-        lines.append(_line(arena, curve, label, _style(arena, curve), radii, hits, n))
-    plot = _plot(arena, block.title, "Targeted success (%)", lines, block.curves, sizes)
+        lines.append(_line(group, curve, label, _style(group, curve), radii, hits, n))
+    plot = _plot(group, block.title, "Targeted success (%)", lines, block.curves, sizes)
     left_out = _span([curve.n - n for curve, n in zip(block.curves, sizes, strict=True)])
     plot.notes.append(f"Images left out because their label is the target: {left_out}.")
     return plot
 
 
-def transfer_heatmap(arena: Arena, cells: list[Curve]) -> Heatmap:
+def transfer_heatmap(group: RunGroup, cells: list[Curve]) -> Heatmap:
     """At the largest radius."""
     radius = max(max(cell.correct) for cell in cells)
-    models = list(dict.fromkeys([*(cell.model for cell in cells), *map(arena.source_of, cells)]))
+    models = list(dict.fromkeys([*(cell.model for cell in cells), *map(group.source_of, cells)]))
     values = np.full((len(models), len(models)), np.nan)
     for cell in cells:
         if radius in cell.correct:
-            place = models.index(arena.source_of(cell)), models.index(cell.model)
+            place = models.index(group.source_of(cell)), models.index(cell.model)
             values[place] = 100 * share(cell.correct[radius].sum(), cell.n)
     names = [
         caveats.marked(model, [cell for cell in cells if cell.model is model]) for model in models
     ]
     title = (
         f"{ACCURACY} under transferred {with_target(cells[0].attack, cells[0].manifest)}, "
-        f"ε={length(radius, arena.norm)}; {arena.title}, n = {_span([cell.n for cell in cells])}"
+        f"ε={length(radius, group.norm)}; {group.title}, n = {_span([cell.n for cell in cells])}"
     )
     return Heatmap(title, names, values, caveats.shared_spaces(cells) + _notes(cells))
 
 
 def _plot(
-    arena: Arena, title: str, rate: str, lines: list[Line], curves: list[Curve], sizes: list[int]
+    group: RunGroup, title: str, rate: str, lines: list[Line], curves: list[Curve], sizes: list[int]
 ) -> Plot:
-    unit = "grey levels of 255" if _scale(arena) == GREY_LEVELS else "pixels in [0,1]"
+    unit = "grey levels of 255" if _scale(group) == GREY_LEVELS else "pixels in [0,1]"
     notes = [f"Hollow marker: {caveats.THIN_NOTE}"] if any(line.hollow for line in lines) else []
-    title = f"{title}\n{arena.dataset}, n = {_span(sizes)}; 95% Wilson bands"
+    title = f"{title}\n{group.dataset}, n = {_span(sizes)}; 95% Wilson bands"
     return Plot(
-        title, f"{NORMS[arena.norm]} radius ε ({unit})", rate, lines, notes + _notes(curves)
+        title, f"{NORM_SYMBOLS[group.norm]} radius ε ({unit})", rate, lines, notes + _notes(curves)
     )
 
 
@@ -121,24 +121,30 @@ def _notes(curves: list[Curve]) -> list[str]:
     return notes
 
 
-def _accuracy_line(arena: Arena, curve: Curve, label: str, style: int, reach: float) -> Line:
+def _accuracy_line(group: RunGroup, curve: Curve, label: str, style: int, reach: float) -> Line:
     radii, hits = np.array(list(curve.correct)), curve.hits
     if curve.continuous:
         between = np.setdiff1d(np.linspace(0, reach, CURVE_POINTS), radii)
         left = curve.n - np.searchsorted(np.sort(curve.falls_at), between, side="right")
         radii, hits = np.append(radii, between), np.append(hits, left)
     order = radii.argsort()
-    return _line(arena, curve, label, style, radii[order], hits[order], curve.n)
+    return _line(group, curve, label, style, radii[order], hits[order], curve.n)
 
 
 def _line(
-    arena: Arena, curve: Curve, label: str, style: int, radii: np.ndarray, hits: np.ndarray, n: int
+    group: RunGroup,
+    curve: Curve,
+    label: str,
+    style: int,
+    radii: np.ndarray,
+    hits: np.ndarray,
+    n: int,
 ) -> Line:
     low, high = wilson(hits, n)
     measured = [point for point, radius in enumerate(radii) if radius in curve.correct]
     hollow = [point for point in measured if curve.thinly_covered(radii[point])]
     solid = [point for point in measured if point not in hollow]
-    x = radii * _scale(arena)
+    x = radii * _scale(group)
     return Line(label, style, x, 100 * share(hits, n), 100 * low, 100 * high, solid, hollow)
 
 
@@ -151,13 +157,13 @@ def _reach(curves: list[Curve]) -> float:
     return reach
 
 
-def _scale(arena: Arena) -> int:
-    return GREY_LEVELS if in_grey_levels(arena.blocks[0].radii, arena.norm) else 1
+def _scale(group: RunGroup) -> int:
+    return GREY_LEVELS if in_grey_levels(group.blocks[0].radii, group.norm) else 1
 
 
-def _style(arena: Arena, curve: Curve) -> int:
+def _style(group: RunGroup, curve: Curve) -> int:
     """A model keeps its look across figures."""
-    return list(arena.models.values()).index(curve.model)
+    return list(group.models.values()).index(curve.model)
 
 
 def _span(counts: list[int]) -> str:

@@ -10,7 +10,7 @@ from robench.report.caveats import failures
 from robench.report.comparisons import compare, leaders
 from robench.report.curves import Curve, radii_of
 from robench.report.statistics import areas, share, wilson
-from robench.report.study import Arena, arrange
+from robench.report.study import RunGroup, arrange
 from robench.store import Manifest, Run
 
 Row = dict[str, Any]
@@ -26,77 +26,77 @@ def summarise(runs: Sequence[Run]) -> pd.DataFrame:
     return summary(arrange(runs))
 
 
-def summary(arenas: list[Arena]) -> pd.DataFrame:
-    rows = [row for arena in arenas for curve in arena.direct for row in _run_rows(arena, curve)]
+def summary(groups: list[RunGroup]) -> pd.DataFrame:
+    rows = [row for group in groups for curve in group.direct for row in _run_rows(group, curve)]
     # With transfer runs alone there are no rows, but the columns stay.
-    return pd.DataFrame(rows, columns=list(_run_rows(arenas[0], arenas[0].curves[0])[0]))
+    return pd.DataFrame(rows, columns=list(_run_rows(groups[0], groups[0].curves[0])[0]))
 
 
-def transfer(arenas: list[Arena]) -> pd.DataFrame:
+def transfer(groups: list[RunGroup]) -> pd.DataFrame:
     return pd.DataFrame(
-        {"source": arena.source_of(curve).label}
+        {"source": group.source_of(curve).label}
         | row
         | {
             "broken_share": 1 - share(row["accuracy"], row["clean_accuracy"]),
-            "source_reliable": not arena.source_of(curve).failed,
+            "source_reliable": not group.source_of(curve).failed,
             "shared_space": curve.manifest.shared_space or "",
         }
-        for arena in arenas
-        for matrix in arena.transfers
+        for group in groups
+        for matrix in group.transfers
         for curve in matrix
-        for row in _run_rows(arena, curve)
+        for row in _run_rows(group, curve)
     )
 
 
-def table(arenas: list[Arena]) -> pd.DataFrame:
+def table(groups: list[RunGroup]) -> pd.DataFrame:
     rows = []
-    for arena in arenas:
-        for block in arena.blocks:
+    for group in groups:
+        for block in group.blocks:
             best = {radius: leaders(block, radius) for radius in block.radii}
             rows += [
-                _accuracy(arena, curve, radius)
+                _accuracy(group, curve, radius)
                 | {"best": curve in best[radius], "all_attacks": not curve.thinly_covered(radius)}
-                | _context(arena, curve)
+                | _context(group, curve)
                 for curve in block.curves
                 for radius in curve.correct
             ]
     return pd.DataFrame(rows)
 
 
-def area(arenas: list[Arena]) -> pd.DataFrame:
+def area(groups: list[RunGroup]) -> pd.DataFrame:
     rows = []
-    for arena in arenas:
-        for curve in (curve for block in arena.blocks for curve in block.curves):
+    for group in groups:
+        for curve in (curve for block in group.blocks for curve in block.curves):
             trapezoids, steps = areas(list(curve.correct), share(curve.hits, curve.n))
             rows.append(
-                _names(arena, curve)
+                _names(group, curve)
                 | {"max_eps": max(curve.correct), "n": curve.n}
                 | {"area": trapezoids, "area_lower": steps}
                 | {"all_attacks": not any(map(curve.thinly_covered, curve.correct))}
-                | _context(arena, curve)
+                | _context(group, curve)
             )
     return pd.DataFrame(rows)
 
 
-def per_class(arenas: list[Arena]) -> pd.DataFrame:
+def per_class(groups: list[RunGroup]) -> pd.DataFrame:
     return pd.concat(
-        class_accuracy(arena, curve) for arena in arenas for curve in arena.blocks[0].curves
+        class_accuracy(group, curve) for group in groups for curve in group.blocks[0].curves
     )
 
 
-def class_accuracy(arena: Arena, curve: Curve) -> pd.DataFrame:
+def class_accuracy(group: RunGroup, curve: Curve) -> pd.DataFrame:
     classes, index, sizes = np.unique(curve.labels, return_inverse=True, return_counts=True)
     radii, names = list(curve.correct), [class_name(curve.manifest, one) for one in classes]
     hits = np.concatenate([np.bincount(index, row) for row in curve.correct.values()])
     sizes = np.tile(sizes, len(radii))
     low, high = wilson(hits, sizes)
     return pd.DataFrame(
-        _names(arena, curve)
+        _names(group, curve)
         | {"eps": np.repeat(radii, len(classes)), "label": np.tile(classes, len(radii))}
         | {"class": names * len(radii), "n": sizes}
         | {"accuracy": share(hits, sizes), "ci_low": low, "ci_high": high}
         | {"all_attacks": np.repeat([not curve.thinly_covered(r) for r in radii], len(classes))}
-        | _context(arena, curve)
+        | _context(group, curve)
     )
 
 
@@ -105,38 +105,38 @@ def class_name(manifest: Manifest, label: int) -> str:
     return names[label] if 0 <= label < len(names) else str(label)
 
 
-def comparisons(arenas: list[Arena]) -> pd.DataFrame:
+def comparisons(groups: list[RunGroup]) -> pd.DataFrame:
     rows = [
         (
-            *(one.a.model.label, one.b.model.label, block.attack, arena.dataset, arena.norm),
+            *(one.a.model.label, one.b.model.label, block.attack, group.dataset, group.norm),
             *(radius, one.a.n, one.a.correct[radius].mean(), one.b.correct[radius].mean()),
             *(one.difference, *one.interval, one.only_a, one.only_b),
             *(one.p_value, one.p_holm, one.significant),
             not (one.a.model.failed or one.b.model.failed),
             " ".join(f"{c.model.label}: {failures(c)}" for c in (one.a, one.b) if c.model.failed),
         )
-        for arena in arenas
-        for block in arena.blocks
+        for group in groups
+        for block in group.blocks
         for radius in block.radii
         for one in compare(block, radius)
     ]
     return pd.DataFrame(rows, columns=COMPARISON_COLUMNS)
 
 
-def _run_rows(arena: Arena, curve: Curve) -> list[Row]:
+def _run_rows(group: RunGroup, curve: Curve) -> list[Row]:
     run = curve.runs[0]
     passes = {key: int(run.records[key].sum()) for key in ("forward_passes", "backward_passes")}
     medians = zip(
         ("median_distance", "median_distance_if_correct"), curve.median_distances(), strict=True
     )
-    rest = dict(medians) | _context(arena, curve)
+    rest = dict(medians) | _context(group, curve)
     rows = []
     for radius in radii_of(run):
         reached = curve.reached[radius] if curve.targeted else np.empty(0, bool)
         hits, eligible = reached.sum(), len(reached)
         low, high = wilson(hits, eligible)
         rows.append(
-            _accuracy(arena, curve, radius)
+            _accuracy(group, curve, radius)
             | {"targeted_success": float(share(hits, eligible))}
             | passes
             | {"target": run.manifest.target, "targeted_n": eligible}
@@ -147,14 +147,14 @@ def _run_rows(arena: Arena, curve: Curve) -> list[Row]:
     return rows
 
 
-def _names(arena: Arena, curve: Curve) -> Row:
-    return {"model": curve.model.label, "attack": curve.attack, "norm": arena.norm}
+def _names(group: RunGroup, curve: Curve) -> Row:
+    return {"model": curve.model.label, "attack": curve.attack, "norm": group.norm}
 
 
-def _accuracy(arena: Arena, curve: Curve, radius: float) -> Row:
+def _accuracy(group: RunGroup, curve: Curve, radius: float) -> Row:
     hits = np.count_nonzero(curve.correct[radius])
     low, high = wilson(hits, curve.n)
-    return _names(arena, curve) | {
+    return _names(group, curve) | {
         "eps": radius,
         "n": curve.n,
         "clean_accuracy": float(share(curve.hits[0], curve.n)),
@@ -164,10 +164,10 @@ def _accuracy(arena: Arena, curve: Curve, radius: float) -> Row:
     }
 
 
-def _context(arena: Arena, curve: Curve) -> Row:
+def _context(group: RunGroup, curve: Curve) -> Row:
     return {
-        "attacks_run": arena.attack_names(curve),
-        "dataset": arena.dataset,
+        "attacks_run": group.attack_names(curve),
+        "dataset": group.dataset,
         "complete": not curve.missing,
         "missing": curve.missing,
         "skipped": curve.skipped,

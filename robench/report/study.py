@@ -7,9 +7,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from robench.report.curves import WORST_CASE, Curve, Model, attack_key, run_curve, worst_case
+from robench.report.curves import WORST_CASE, Curve, ShownModel, attack_key, run_curve, worst_case
 from robench.report.flags import checks_of
-from robench.report.naming import NORMS, attack_labels, data_labels, model_labels, with_target
+from robench.report.naming import (
+    NORM_SYMBOLS,
+    attack_labels,
+    data_labels,
+    model_labels,
+    with_target,
+)
 from robench.spec.errors import RobenchError
 from robench.store import Check, Run
 
@@ -37,17 +43,17 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
-class Arena:
-    """All runs on one set of images in one norm. Nothing is compared across arenas."""
+class RunGroup:
+    """All runs on one set of images in one norm. Nothing is compared across groups."""
 
     dataset: str
     norm: str
     curves: list[Curve]  # one for each run, transfer runs included
-    models: dict[tuple[str, str], Model]  # the whole study's, by name and hash
+    models: dict[tuple[str, str], ShownModel]  # the whole study's, by name and hash
 
     @property
     def title(self) -> str:
-        return f"{self.dataset}, {NORMS[self.norm]}"
+        return f"{self.dataset}, {NORM_SYMBOLS[self.norm]}"
 
     @cached_property
     def direct(self) -> list[Curve]:
@@ -87,10 +93,10 @@ class Arena:
         """Whether the models met different attacks."""
         return len({curve.attacks for curve in self.worst}) > 1
 
-    def of_weights(self, model: Model) -> list[Curve]:
+    def of_weights(self, model: ShownModel) -> list[Curve]:
         return [curve for curve in self.curves if curve.model.hash == model.hash]
 
-    def source_of(self, curve: Curve) -> Model:
+    def source_of(self, curve: Curve) -> ShownModel:
         source = curve.manifest.source or curve.manifest.model
         return self.models[source["name"], source["hash"]]
 
@@ -106,7 +112,7 @@ class Arena:
         return all(np.array_equal(one.hits, worst.hits) for one in self.of_weights(worst.model))
 
 
-def arrange(runs: Sequence[Run]) -> list[Arena]:
+def arrange(runs: Sequence[Run]) -> list[RunGroup]:
     if not runs:
         raise RobenchError("There are no runs to report.")
     manifests = [run.manifest for run in runs]
@@ -114,19 +120,19 @@ def arrange(runs: Sequence[Run]) -> list[Arena]:
     for run in runs:
         checks.setdefault(run.manifest.model["hash"], []).extend(checks_of(run))
     models = {
-        (name, weights): Model(label, weights, _decisive(checks.get(weights, [])))
+        (name, weights): ShownModel(label, weights, _decisive(checks.get(weights, [])))
         for (name, weights), label in model_labels(manifests).items()
     }
     datasets = data_labels(manifests)
-    arenas = []
+    groups = []
     for same in grouped(runs, lambda run: (run.manifest.data["hash"], run.manifest.norm)):
         curves = [
             run_curve(run, models[run.manifest.model["name"], run.manifest.model["hash"]], label)
             for run, label in zip(same, attack_labels(same), strict=True)
         ]
         first = same[0].manifest
-        arenas.append(Arena(datasets[first.data["hash"]], first.norm, curves, models))
-    return arenas
+        groups.append(RunGroup(datasets[first.data["hash"]], first.norm, curves, models))
+    return groups
 
 
 def _decisive(checks: list[Check]) -> list[Check]:

@@ -10,7 +10,7 @@ from robench.report.comparisons import leaders, like_for_like
 from robench.report.curves import WORST_CASE, Curve
 from robench.report.sheets import class_accuracy
 from robench.report.statistics import areas, share, wilson
-from robench.report.study import Arena, Block
+from robench.report.study import Block, RunGroup
 from robench.spec.radii import GREY_LEVELS, in_grey_levels, radius_labels
 
 MAX_CLASSES = 10
@@ -40,25 +40,25 @@ BOLD_NOTE = (
 )
 
 
-def result_tables(arenas: list[Arena]) -> list[Table]:
+def result_tables(groups: list[RunGroup]) -> list[Table]:
     tables = []
-    for arena in arenas:
-        tables += [_accuracy_table(arena, block) for block in arena.blocks]
-        tables += [_success_table(arena, one) for one in arena.by_attack if one.curves[0].targeted]
+    for group in groups:
+        tables += [_accuracy_table(group, block) for block in group.blocks]
+        tables += [_success_table(group, one) for one in group.by_attack if one.curves[0].targeted]
     return tables
 
 
-def class_tables(arenas: list[Arena]) -> list[Table]:
-    return [_class_table(arena) for arena in arenas if any(one.n for one in arena.worst)]
+def class_tables(groups: list[RunGroup]) -> list[Table]:
+    return [_class_table(group) for group in groups if any(one.n for one in group.worst)]
 
 
 def percent(value: float | np.ndarray) -> str:
     return "n/a" if np.isnan(value) else f"{100 * value:.1f}"
 
 
-def _accuracy_table(arena: Arena, block: Block) -> Table:
+def _accuracy_table(group: RunGroup, block: Block) -> Table:
     curves, columns = block.curves, []
-    for radius, heading in zip(block.radii, _headings(arena, block), strict=True):
+    for radius, heading in zip(block.radii, _headings(group, block), strict=True):
         best = leaders(block, radius)
         cells = [
             _rate(one.correct[radius], one in best, _mark(one, [radius]))
@@ -74,7 +74,7 @@ def _accuracy_table(arena: Arena, block: Block) -> Table:
         columns.append(("Area", [_area(curve, block.radii) for curve in curves]))
         notes.append("Area: mean accuracy from clean to the largest radius, by trapezoids.")
     if block.attack != WORST_CASE and curves[0].manifest.attack["name"] == "fmn":
-        columns.append(("Median", [_median(curve, arena.norm, block.radii) for curve in curves]))
+        columns.append(("Median", [_median(curve, group.norm, block.radii) for curve in curves]))
         notes.append(
             "Median: the smallest perturbation found, over all images, with 0 for those wrong "
             "when clean and infinity for those never broken."
@@ -83,32 +83,32 @@ def _accuracy_table(arena: Arena, block: Block) -> Table:
         notes.append("An untargeted attack may leave less accuracy than a targeted one.")
     if block.attack == WORST_CASE:
         notes.append("An image counts only if no attack broke it at that radius or a smaller one.")
-        notes += caveats.uneven_attacks(arena) + caveats.shared_spaces(curves)
+        notes += caveats.uneven_attacks(group) + caveats.shared_spaces(curves)
     if not all(like_for_like(block, radius) for radius in block.radii):
         notes.append("No best is marked at a radius where the models' attacks or images differ.")
-    caption = f"Accuracy (%) with 95% Wilson intervals: {block.title}; {arena.title}"
+    caption = f"Accuracy (%) with 95% Wilson intervals: {block.title}; {group.title}"
     return _table(caption, curves, [curve.n for curve in curves], columns, notes)
 
 
-def _success_table(arena: Arena, block: Block) -> Table:
+def _success_table(group: RunGroup, block: Block) -> Table:
     curves = block.curves
     columns = [
         (name, [_rate(one.reached[radius]) if radius in one.reached else NOT_RUN for one in curves])
-        for radius, name in zip(block.radii, _headings(arena, block), strict=True)
+        for radius, name in zip(block.radii, _headings(group, block), strict=True)
     ]
     sizes = [len(curve.reached[0]) for curve in curves]
     left_out = [Cell(f"{curve.n - n:,}") for curve, n in zip(curves, sizes, strict=True)]
-    caption = f"Targeted success (%) with 95% Wilson intervals: {block.title}; {arena.title}"
+    caption = f"Targeted success (%) with 95% Wilson intervals: {block.title}; {group.title}"
     note = "Success is the share predicted as their target; images labelled as it are left out."
     return _table(caption, curves, sizes, [*columns, ("Left out", left_out)], [note])
 
 
-def _class_table(arena: Arena) -> Table:
-    block = arena.blocks[0]
+def _class_table(group: RunGroup) -> Table:
+    block = group.blocks[0]
     curves = [curve for curve in block.curves if curve.n]
     # The largest of the radii that the most models share, and clean only if there is no other.
     radius = max(block.radii, key=lambda r: (r > 0, sum(r in one.correct for one in curves), r))
-    sheets = [class_accuracy(arena, curve) for curve in curves]
+    sheets = [class_accuracy(group, curve) for curve in curves]
     sheets = [sheet[sheet["eps"] == radius].set_index("label") for sheet in sheets]
     classes = pd.concat(sheets).groupby("label").agg({"accuracy": "mean", "class": "first"})
     weakest = classes.nsmallest(MAX_CLASSES, "accuracy")
@@ -124,9 +124,9 @@ def _class_table(arena: Arena) -> Table:
         )
         for label, name in zip(weakest.index, weakest["class"], strict=True)
     ]
-    heading = _headings(arena, block)[block.radii.index(radius)]
-    caption = f"Accuracy (%) per class, weakest first, at {heading}: {block.title}; {arena.title}"
-    notes = caveats.uneven_attacks(arena)
+    heading = _headings(group, block)[block.radii.index(radius)]
+    caption = f"Accuracy (%) per class, weakest first, at {heading}: {block.title}; {group.title}"
+    notes = caveats.uneven_attacks(group)
     if len(classes) > MAX_CLASSES:
         notes.append(f"These are {MAX_CLASSES} of {len(classes):,} classes; per_class.csv has all.")
     return _table(caption, curves, [curve.n for curve in curves], columns, notes)
@@ -147,8 +147,8 @@ def _table(
     return Table(f"{caption}.", header, rows, notes + caveats.warnings(curves))
 
 
-def _headings(arena: Arena, block: Block) -> list[str]:
-    return ["Clean", *(f"ε={label}" for label in radius_labels(block.radii[1:], arena.norm))]
+def _headings(group: RunGroup, block: Block) -> list[str]:
+    return ["Clean", *(f"ε={label}" for label in radius_labels(block.radii[1:], group.norm))]
 
 
 def _mark(curve: Curve, radii: list[float]) -> str:

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 from robench.report.caveats import THIN, warnings
 from robench.report.escaping import one_line
-from robench.report.naming import NORMS
+from robench.report.naming import NORM_SYMBOLS
 from robench.report.study import arrange
 from robench.report.tables import BOLD_NOTE, Table, result_tables
 from robench.store import Check, Run
 
 # Our own symbols, spelt so that a log in any encoding can take them.
 PLAIN = {
-    NORMS["linf"]: "Linf",
-    NORMS["l2"]: "L2",
+    NORM_SYMBOLS["linf"]: "Linf",
+    NORM_SYMBOLS["l2"]: "L2",
     "ε=": "eps=",
     "∞": "inf",
     THIN: "^",
@@ -26,10 +26,10 @@ GAP = "  "
 
 
 def terminal_table(runs: Sequence[Run]) -> str:
-    arenas = arrange(runs)
-    tables = result_tables(arenas)
+    groups = arrange(runs)
+    tables = result_tables(groups)
     # Warnings go last, where the eye lands.
-    last = warnings(curve for arena in arenas for curve in arena.curves)
+    last = warnings(curve for group in groups for curve in group.curves)
     notes = dict.fromkeys(note for table in tables for note in table.notes if note not in last)
     legend = [note.replace("Bold:", "*") if note == BOLD_NOTE else note for note in notes]
     texts = ["\n".join(map(_wrap, lines)) for lines in (legend, last) if lines]

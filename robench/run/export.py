@@ -14,7 +14,7 @@ from torch import Tensor
 
 from robench.data.threads import map_in_threads
 from robench.report.escaping import csv
-from robench.run.stored_run import Ledger
+from robench.run.stored_run import StoredRun
 from robench.spec.errors import RobenchError
 from robench.spec.radii import GREY_LEVELS
 from robench.store import Store, digest, write_atomically
@@ -40,15 +40,15 @@ def check_eight_bit(clean: Tensor) -> None:
 
 
 class Export:
-    def __init__(self, ledger: Ledger) -> None:
-        assert isinstance(ledger.store, Store)
-        self.ledger, manifest = ledger, ledger.manifest
+    def __init__(self, stored: StoredRun) -> None:
+        assert isinstance(stored.store, Store)
+        self.stored, manifest = stored, stored.manifest
         key = digest([manifest.records_key, manifest.slot])
-        self.folder = ledger.store.folder / "export" / f"{manifest.short_name}-{key}"
+        self.folder = stored.store.folder / "export" / f"{manifest.short_name}-{key}"
 
     def save(self, ids: list[str], images: Tensor, eps: float) -> list[str]:
         """Write one radius of a chunk, and return each image's file."""
-        if self.ledger.manifest.export == "npz":
+        if self.stored.manifest.export == "npz":
             name, content = f"{radius_folder(eps)}/{_unique_name()}.npz", io.BytesIO()
             np.savez(content, images=images.cpu().numpy(), image_ids=ids)
             write_atomically(self.folder / name, content.getvalue())
@@ -70,12 +70,12 @@ class Export:
         rows = pd.concat(parts) if parts else pd.DataFrame(columns=PART)
         rows = rows.drop_duplicates(["image_hash", "eps"], keep="last").sort_values("eps")
         rows = rows[np.array([(self.folder / file).exists() for file in rows["file"]], bool)]
-        return self.ledger.subject.identities[["image_hash"]].merge(rows)
+        return self.stored.pair.identities[["image_hash"]].merge(rows)
 
     def finish(self) -> None:
         rows = self.saved()
         write_atomically(self.folder / "manifest.csv", csv(rows.drop(columns="image_hash")))
-        manifest = self.ledger.manifest
+        manifest = self.stored.manifest
         counts = rows["eps"].value_counts()
         threat = {
             "format": manifest.export,

@@ -9,25 +9,25 @@ import numpy as np
 from torch import nn
 
 from robench.attacks.base import Plan
-from robench.engine.model_on_data import Subject
+from robench.engine.model_on_data import ModelOnData
 from robench.run.export import Export
-from robench.run.stored_run import Ledger
+from robench.run.stored_run import StoredRun
 from robench.store import SKIPPED
 
 
 @dataclass(eq=False)
 class Job:
-    own: Ledger
+    own: StoredRun
     attack: dict[str, Any]
     plan_for: Callable[[nn.Module], Plan]
-    transfers: list[Ledger] = field(default_factory=list)
+    transfers: list[StoredRun] = field(default_factory=list)
 
     @property
-    def subject(self) -> Subject:
-        return self.own.subject
+    def pair(self) -> ModelOnData:
+        return self.own.pair
 
     @property
-    def ledgers(self) -> list[Ledger]:
+    def stored_runs(self) -> list[StoredRun]:
         return [self.own, *self.transfers]
 
     @cached_property
@@ -36,7 +36,7 @@ class Job:
 
     @cached_property
     def lacking(self) -> np.ndarray:
-        lacking = [ledger.lacking(ledger.known) for ledger in self.ledgers]
+        lacking = [stored.lacking(stored.known) for stored in self.stored_runs]
         if self.export:  # its files may have been moved away since
             skipped = self.own.known[self.own.known["stage"] == SKIPPED]
             lacking.append(self.own.lacking(self.export.saved()) & self.own.lacking(skipped))

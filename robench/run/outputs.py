@@ -8,7 +8,7 @@ from robench.attacks.base import Plan
 from robench.attacks.given import OnGreyLevels
 from robench.engine.loop import Task
 from robench.engine.sweep import Sweep
-from robench.engine.verdicts import Findings, Verdicts
+from robench.engine.verdicts import VerdictGrid, Verdicts
 from robench.runtime.rows import Rows, batches, join, take
 from robench.threats.losses import cross_entropy
 from robench.threats.norms import Norm
@@ -38,15 +38,13 @@ def for_export(
     """`images`, changed where needed so that each of the run's breaks is among them."""
     jobs, clean = _jobs(sweep, eps), sweep.chunk.images(sweep.everyone)
     radius = jobs["eps"].to(clean)
-    unneeded = torch.from_numpy(
-        sweep.findings.reaches_goal(slice(None), sweep.findings.clean_predictions)
-    )
+    unneeded = torch.from_numpy(sweep.grid.reaches_goal(slice(None), sweep.grid.clean_predictions))
     images = images.clone()
     images[unneeded] = clean[unneeded]
     saved = norm.to_grey_levels(images, clean, radius) if eight_bit else images
     verdicts = judged(sweep, norm, saved, eps)
-    sweep.findings.note(verdicts, stage)
-    held = torch.from_numpy(sweep.findings.reaches_goal(slice(None), verdicts.prediction))
+    sweep.grid.note(verdicts, stage)
+    held = torch.from_numpy(sweep.grid.reaches_goal(slice(None), verdicts.prediction))
     lost = ~sweep.standing(jobs) & ~held
     starts = _with_hits(sweep, images, jobs, lost) if sweep.early_stop else images
     if not eight_bit:
@@ -71,11 +69,13 @@ def judged(sweep: Sweep, norm: Norm, images: Tensor, eps: float) -> Verdicts:
     return Verdicts(jobs["image"].numpy(), jobs["eps"].numpy(), **found)
 
 
-def blank_findings(sweep: Sweep) -> Findings:
+def blank_grid(sweep: Sweep) -> VerdictGrid:
     """For the same images, with each radius on its own."""
-    known = sweep.findings
+    known = sweep.grid
     targets = None if sweep.targets is None else known.targets
-    return Findings(known.radii, known.labels, targets, known.clean_predictions, cumulative=False)
+    return VerdictGrid(
+        known.radii, known.labels, targets, known.clean_predictions, cumulative=False
+    )
 
 
 def _with_hits(sweep: Sweep, images: Tensor, jobs: Rows, which: Tensor) -> Tensor:

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from robench.diagnostics.preparation import no_memory
 from robench.engine.loop import Engine
-from robench.engine.model_on_data import Subject
-from robench.engine.prepared import Rig
+from robench.engine.model_on_data import ModelOnData
+from robench.engine.prepared import PreparedModel
 from robench.engine.sweep import Chunk, Sweep
-from robench.engine.verdicts import Findings
+from robench.engine.verdicts import VerdictGrid
 from robench.run import outputs, recording
 from robench.run.export import Export, check_eight_bit
 from robench.run.job import Job
@@ -30,22 +30,26 @@ OPTIMISM = 0.25  # the probe is timed in float32 on a small batch, and most imag
 
 
 class Runner:
-    def __init__(self, job: Job, rigs: dict[Subject, Rig], settings: Settings) -> None:
-        self.job, self.rigs, self.settings = job, rigs, settings
-        self.rig, self.norm = rigs[job.subject], NORMS[settings.norm]
-        self.plan = job.plan_for(self.rig.model)
-        self.target = job.subject.target(settings.target)
+    def __init__(
+        self, job: Job, prepared_models: dict[ModelOnData, PreparedModel], settings: Settings
+    ) -> None:
+        self.job, self.prepared_models, self.settings = job, prepared_models, settings
+        self.prepared, self.norm = prepared_models[job.pair], NORMS[settings.norm]
+        self.plan = job.plan_for(self.prepared.model)
+        self.target = job.pair.target(settings.target)
         self.hands_on_images = bool(job.export or job.transfers)
-        self.seconds_per_image = OPTIMISM * self.plan.passes * self.rig.seconds_per_pass
+        self.seconds_per_image = OPTIMISM * self.plan.passes * self.prepared.seconds_per_pass
         self.wants_examples = not job.own.store.examples(job.own.manifest)
         self.compile_seconds = 0.0
-        self.may_compile = not (self.rig.device.type == "cpu" and settings.precision == "fp32")
+        self.may_compile = not (self.prepared.device.type == "cpu" and settings.precision == "fp32")
 
     @cached_property
     def engine(self) -> Engine:
         settings = self.settings
-        precision = self.rig.precision(settings.precision, self.plan, self.norm, settings.radii)
-        return self.rig.engine(self.plan, self.job.attack, precision)
+        precision = self.prepared.precision(
+            settings.precision, self.plan, self.norm, settings.radii
+        )
+        return self.prepared.engine(self.plan, self.job.attack, precision)
 
     @property
     def description(self) -> dict[str, object]:
@@ -60,20 +64,20 @@ class Runner:
         }
 
     def run(self, ranks: Ranks, advance: Callable[[int], object]) -> None:
-        job, rig = self.job, self.rig
+        job, prepared = self.job, self.prepared
         copies = HELD_COPIES + len(self.settings.radii) * self.hands_on_images
         passes = self.plan.passes * (1 if job.attack["early_stop"] else len(self.settings.radii))
-        size = rig.cost.chunk_size(rig.device, rig.batch_size, passes, copies)
+        size = prepared.cost.chunk_size(prepared.device, prepared.batch_size, passes, copies)
         # Chunks are fixed stretches of the data, so ranks need not agree on what is missing.
         number = job.missing // ranks.agree(f"chunk/{job.own.manifest.records_key}", size)
         mine = number % ranks.count == ranks.rank
         chunks = np.split(job.missing[mine], np.flatnonzero(np.diff(number[mine])) + 1)
         left = int(mine.sum())
-        for positions, (chunk, kept) in _prefetched(self._pieces(chunks), job.subject.read):
+        for positions, (chunk, kept) in _prefetched(self._pieces(chunks), job.pair.read):
             start = time.perf_counter()
             if len(kept) < len(positions):
-                for ledger in job.ledgers:
-                    recording.store_skipped(ledger, np.setdiff1d(positions, kept))
+                for stored in job.stored_runs:
+                    recording.store_skipped(stored, np.setdiff1d(positions, kept))
             if len(kept):
                 self._with_enough_memory(chunk, kept)
             self.seconds_per_image = (time.perf_counter() - start) / len(positions)
@@ -91,28 +95,28 @@ class Runner:
                 chunk = chunk[size:]
 
     def _consider_compiling(self, seconds_left: float) -> None:
-        repays = seconds_left > SECONDS_THAT_REPAY[self.rig.device.type]
+        repays = seconds_left > SECONDS_THAT_REPAY[self.prepared.device.type]
         if repays and self.may_compile and self.plan.needs_gradient:
             self.may_compile = False
             start = time.perf_counter()
-            self.rig.compile(self.engine)
+            self.prepared.compile(self.engine)
             self.compile_seconds = time.perf_counter() - start
 
     def _with_enough_memory(self, chunk: Chunk, positions: np.ndarray) -> None:
         while True:
             try:
-                return self._attack(chunk.to(self.rig.device), positions)
+                return self._attack(chunk.to(self.prepared.device), positions)
             except Exception as error:
                 if not out_of_memory(error):
                     raise
-            if self.rig.batch_size == 1:
-                raise no_memory(self.job.subject.name)
+            if self.prepared.batch_size == 1:
+                raise no_memory(self.job.pair.name)
             vars(self).pop("engine", None)
-            self.rig.shrink()
+            self.prepared.shrink()
 
     def _attack(self, chunk: Chunk, positions: np.ndarray) -> None:
         job, plan = self.job, self.plan
-        seed_generator(noise.derive(chunk.keys[0], "model").item(), self.rig.device)  # type: ignore
+        seed_generator(noise.derive(chunk.keys[0], "model").item(), self.prepared.device)  # type: ignore
         wanted = np.array(self.settings.radii)[job.lacking[positions].any(0)]
         known = recording.known_records(job.own, positions)
         if self.hands_on_images or plan.whole_curve:  # records hold neither images nor the curve
@@ -120,46 +124,42 @@ class Runner:
         radii = np.union1d(wanted, known["eps"])
         early_stop = job.attack["early_stop"]
         sweep = Sweep(self.engine, chunk, (*radii,), self.target, early_stop, self.hands_on_images)
-        sweep.findings.recall(
-            known.index.to_numpy(), job.subject.from_classes(known), plan.monotone
-        )
-        sweep.findings.settled |= ~np.isin(radii, wanted)
+        sweep.grid.recall(known.index.to_numpy(), job.pair.from_classes(known), plan.monotone)
+        sweep.grid.settled |= ~np.isin(radii, wanted)
         sweep.complete(plan)
         if self.hands_on_images:
             self._hand_on(sweep, positions)
         if self.wants_examples:
             self.wants_examples = not recording.store_examples(job.own, sweep)
-        recording.store_findings(job.own, sweep.findings, positions)
+        recording.store_verdicts(job.own, sweep.grid, positions)
 
     def _hand_on(self, sweep: Sweep, positions: np.ndarray) -> None:
         """Score each radius's images on the other models, and export them."""
         job, stage = self.job, self.job.own.manifest.attack["name"]
-        scorers = {
-            ledger: self._scorer(ledger.subject, sweep, positions) for ledger in job.transfers
-        }
-        exported, files = outputs.blank_findings(sweep), []
-        for eps in sweep.findings.radii:
+        scorers = {stored: self._scorer(stored.pair, sweep, positions) for stored in job.transfers}
+        exported, files = outputs.blank_grid(sweep), []
+        for eps in sweep.grid.radii:
             images = outputs.adversarial_images(sweep, self.plan, eps, stage)
             for scorer in scorers.values():
-                scorer.findings.note(outputs.judged(scorer, self.norm, images, eps), stage)
+                scorer.grid.note(outputs.judged(scorer, self.norm, images, eps), stage)
             if job.export:
                 files.append(self._save(job.export, sweep, images, eps, exported))
-        for ledger, scorer in scorers.items():
-            recording.store_findings(ledger, scorer.findings, positions)
+        for stored, scorer in scorers.items():
+            recording.store_verdicts(stored, scorer.grid, positions)
         if job.export:
             records = recording.as_records(job.own, exported, positions)
             job.export.note(records.assign(file=np.array(files).T.ravel()))
 
-    def _scorer(self, subject: Subject, sweep: Sweep, positions: np.ndarray) -> Sweep:
+    def _scorer(self, pair: ModelOnData, sweep: Sweep, positions: np.ndarray) -> Sweep:
         """The same images and targets, before another model's judge."""
-        rig = self.rigs[subject]
-        machine = rig.plain_engine(min(rig.batch_size, self.rig.batch_size))
-        labels = subject.to_logits(subject.images.labels[positions])
+        prepared = self.prepared_models[pair]
+        engine = prepared.plain_engine(min(prepared.batch_size, self.prepared.batch_size))
+        labels = pair.to_logits(pair.images.labels[positions])
         chunk = Chunk(sweep.ids, sweep.chunk.pixels, labels, sweep.chunk.keys, sweep.targets)
-        return Sweep(machine, chunk, (*sweep.findings.radii,), "dataset", early_stop=False)
+        return Sweep(engine, chunk, (*sweep.grid.radii,), "dataset", early_stop=False)
 
     def _save(
-        self, export: Export, sweep: Sweep, images: Tensor, eps: float, exported: Findings
+        self, export: Export, sweep: Sweep, images: Tensor, eps: float, exported: VerdictGrid
     ) -> list[str]:
         stage, eight_bit = self.job.own.manifest.attack["name"], self.settings.export == "png"
         if eight_bit:

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 import robench
-from robench.engine.model_on_data import Subject
+from robench.engine.model_on_data import ModelOnData
 from robench.runtime.device import describe
 from robench.spec.settings import Settings
 from robench.store import SKIPPED, Manifest, MemoryStore, Store, digest
@@ -20,26 +20,26 @@ AnyStore = Store | MemoryStore
 
 
 @dataclass(eq=False)
-class Ledger:
+class StoredRun:
     """One stored run."""
 
     store: AnyStore
-    subject: Subject
+    pair: ModelOnData
     manifest: Manifest
 
     @cached_property
     def known(self) -> pd.DataFrame:
         """The records that were there at the start, indexed by their image's position."""
-        images = self.subject.identities
+        images = self.pair.identities
         records = self.store.records(self.manifest, images)
-        if not self.subject.images.skip_corrupt:
+        if not self.pair.images.skip_corrupt:
             records = records[records["stage"] != SKIPPED]
         return records.set_axis(pd.Index(images["image_hash"]).get_indexer(records["image_hash"]))
 
     def lacking(self, rows: pd.DataFrame) -> np.ndarray:
         """For each image and each radius asked for, whether `rows` has none for it."""
-        lacking = np.ones((len(self.subject.images), len(self.manifest.eps)), bool)
-        image = pd.Index(self.subject.identities["image_hash"]).get_indexer(rows["image_hash"])
+        lacking = np.ones((len(self.pair.images), len(self.manifest.eps)), bool)
+        image = pd.Index(self.pair.identities["image_hash"]).get_indexer(rows["image_hash"])
         column = pd.Index(self.manifest.eps).get_indexer(rows["eps"])
         lacking[image[column >= 0], column[column >= 0]] = False
         return lacking
@@ -47,14 +47,14 @@ class Ledger:
     def begin(self, **changes: Any) -> None:
         now = datetime.now(UTC).isoformat(timespec="microseconds")
         self.manifest = replace(self.manifest, created=now, **changes)
-        self.store.begin(self.manifest, self.subject.identities)
+        self.store.begin(self.manifest, self.pair.identities)
 
 
 def manifest_for(
-    subject: Subject, attack: dict[str, Any], settings: Settings, device: torch.device
+    pair: ModelOnData, attack: dict[str, Any], settings: Settings, device: torch.device
 ) -> Manifest:
-    model, images = subject.classifier, subject.images
-    data_hash = digest([images.ids, images.hashes, subject.shared_space])
+    model, images = pair.classifier, pair.images
+    data_hash = digest([images.ids, images.hashes, pair.shared_space])
     return Manifest(
         model={
             "name": model.name,
@@ -70,7 +70,7 @@ def manifest_for(
         target=settings.target,
         seed=settings.seed,
         precision=settings.precision,
-        shared_space=subject.shared_space,
+        shared_space=pair.shared_space,
         export=settings.export,
         variant=settings.variant,
         classes=list(images.classes.names) if images.classes else None,

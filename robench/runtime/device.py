@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from robench.spec.errors import RobenchError
 
-Model = Callable[[Tensor], Tensor]
+ModelFn = Callable[[Tensor], Tensor]
 
 # mallopt's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_MMAP_MAX: during an evaluation, and after it.
 HEAP_OPTIONS = {-1: (2**31 - 1, 64 << 20), -3: (32 << 20, 32 << 20), -4: (0, 65536)}
@@ -94,7 +94,7 @@ def retained_heap() -> Iterator[None]:
 
 
 @contextmanager
-def borrowed(modules: list[nn.Module], device: torch.device) -> Iterator[None]:
+def evaluation_mode(modules: list[nn.Module], device: torch.device) -> Iterator[None]:
     """Eval mode and frozen weights for a while. They and the global generators are restored."""
     with ExitStack() as stack:
         on_gpu = device.type == "cuda"

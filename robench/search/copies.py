@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from robench.models import Pipeline
-from robench.runtime.device import Model
+from robench.runtime.device import ModelFn
 from robench.search.rewrites import rewrite_graph
 from robench.search.stem import MOST_COLOURS, speed_up_stems
 
@@ -22,7 +22,7 @@ class _ViewsMayCopy(TorchFunctionMode):
         return (Tensor.reshape if func is Tensor.view else func)(*args, **kwargs or {})
 
 
-def candidates(model: nn.Module, dtype: torch.dtype) -> Iterator[tuple[str, Callable[[], Model]]]:
+def candidates(model: nn.Module, dtype: torch.dtype) -> Iterator[tuple[str, Callable[[], ModelFn]]]:
     """Names and builders."""
     has_norms = any(isinstance(layer, nn.BatchNorm2d | nn.MaxPool2d) for layer in model.modules())
     for fold, stems in [(True, True)] * has_norms + [(False, True), (False, False)]:
@@ -35,7 +35,9 @@ def candidates(model: nn.Module, dtype: torch.dtype) -> Iterator[tuple[str, Call
         yield "autocast", partial(_autocast, model, dtype)
 
 
-def _copy(model: nn.Module, dtype: torch.dtype, fold: bool, stems: bool, reshaping: bool) -> Model:
+def _copy(
+    model: nn.Module, dtype: torch.dtype, fold: bool, stems: bool, reshaping: bool
+) -> ModelFn:
     frozen = copy.deepcopy(model).requires_grad_(False)
     if fold:
         pipeline = next(part for part in frozen.modules() if isinstance(part, Pipeline))
@@ -79,7 +81,7 @@ def _match_weights(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor
     return inputs if inputs[0].dtype == dtype else (inputs[0].to(dtype), *inputs[1:])  # type: ignore
 
 
-def _autocast(model: nn.Module, dtype: torch.dtype) -> Model:
+def _autocast(model: nn.Module, dtype: torch.dtype) -> ModelFn:
     def run(images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, dtype, cache_enabled=False):
             return model(images)

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from robench.attacks.base import Attack
-from robench.runtime.device import Model, true_float32
+from robench.runtime.device import ModelFn, true_float32
 from robench.runtime.rows import Rows, per_row
 from robench.threats.norms import LINF
 
 
 @dataclass(frozen=True)
 class Search:
-    model: Model
+    model: ModelFn
     name: str
     rounded: bool = False  # whether it computes in half precision
     rescaled: bool = False  # whether its logits are on another scale than the model's outputs
@@ -62,21 +62,21 @@ class Search:
         return {"logits": logits.detach(), "loss": loss.detach(), "gradient": scaled}
 
 
-def on_a_copy(model: Model, layout: torch.memory_format = torch.contiguous_format) -> Model:
+def on_a_copy(model: ModelFn, layout: torch.memory_format = torch.contiguous_format) -> ModelFn:
     """For code that may write to its input."""
     return lambda images: model(images.clone(memory_format=layout))
 
 
-def in_logs(model: Model) -> Model:
+def in_logs(model: ModelFn) -> ModelFn:
     """Logits from a model that returns probabilities."""
     return lambda images: model(images).clamp_min(1e-37).log()
 
 
-def without_gradient(model: Model) -> Model:
+def without_gradient(model: ModelFn) -> ModelFn:
     return lambda images: model(images.detach().clone())
 
 
-def with_surrogate(model: Model, surrogate: Model) -> Model:
+def with_surrogate(model: ModelFn, surrogate: ModelFn) -> ModelFn:
     """The model's own logits, with the surrogate's gradient."""
 
     def logits(images: Tensor) -> Tensor:

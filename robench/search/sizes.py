@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from robench.runtime.device import Model
+from robench.runtime.device import ModelFn
 
 CPU_BATCH_BYTES = 640 << 20  # larger batches fall out of the caches and run slower
 GPU_MEMORY_SHARE = 0.4
@@ -50,7 +50,7 @@ class Cost:
         return batch_size * self.seconds("cuda") < LAUNCH_BOUND_SECONDS
 
 
-def measure_cost(differentiable: Model, image: Tensor) -> Cost:
+def measure_cost(differentiable: ModelFn, image: Tensor) -> Cost:
     products: list[int] = []
     saved: list[int] = []
 

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from robench.runtime.device import Model
+from robench.runtime.device import ModelFn
 
 aten = torch.ops.aten
 _ROUNDINGS = (aten.round, aten.floor, aten.ceil, aten.trunc, aten.sign)
 _ROUNDINGS_IN_PLACE = (aten.round_, aten.floor_, aten.ceil_, aten.trunc_, aten.sign_)
 
 
-def unmasked(model: Model, image: Tensor) -> Model:
+def unmasked(model: ModelFn, image: Tensor) -> ModelFn:
     """Raises if the model branches on its input's values, or leaves torch."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
