@@ -18,6 +18,8 @@ out: null  # null: a folder under results/ named after these settings
 preflight: true  # stop if clean accuracy points to a loading mistake
 transfer: false  # score each model's adversarial images on all the models
 export: null  # png or npz: save the adversarial images
+escalate: true  # run auto as well on a model that fails a masking check
+gallery: true  # false keeps your images out of the report
 image: null  # show: the photo; null is a bundled one
 label: null  # show: its class; null is the model's prediction
 adversarial: null  # score: a folder or array file of images made elsewhere

@@ -11,19 +11,20 @@ import robench
 
 PACKAGE = Path(robench.__file__).parent
 LAYERS = [
-    {"__main__"},
+    {"__main__", "noise"},
     {"cli"},
     {"api"},
-    {"sweep", "checks"},
-    {"engine", "findings"},
-    {"judge", "search", "cost"},
+    {"run"},
+    {"diagnostics"},
+    {"engine"},
+    {"search"},
     {"attacks"},
-    {"models", "data", "losses", "norms"},
-    {"rows", "noise", "hardware"},
+    {"threats"},
+    {"models", "data"},
+    {"runtime"},
     {"report"},
     {"store"},
-    {"spec", "classes", "pixels", "plugins"},
-    {"errors"},
+    {"spec"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

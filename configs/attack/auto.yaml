@@ -1,2 +1,11 @@
+defaults: [shared/common@_here_, _self_]
 name: auto
-eot: null  # gradients to average; null is 8 for a randomised model, else 1
+
+spec:
+  title: Auto
+  prose: robench's own adaptive cascade of gradient and score-based attacks (Auto, which is not AutoAttack)
+  plan: robench.attacks.auto:plan
+  revision: 1
+  callable: Auto
+  norms: [linf, l2]
+  adaptive: true

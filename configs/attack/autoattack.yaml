@@ -1,2 +1,12 @@
+defaults: [shared/common@_here_, _self_]
 name: autoattack
-eot: null  # gradients to average; null is 8 for a randomised model, else 1
+
+spec:
+  title: AutoAttack
+  prose: robench's implementation of the standard AutoAttack protocol
+  plan: robench.attacks.autoattack:plan
+  revision: 1
+  callable: AutoAttack
+  norms: [linf, l2]
+  cites:
+    - croce2020reliable

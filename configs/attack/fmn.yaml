@@ -1,4 +1,19 @@
+defaults: [shared/common@_here_, _self_]
 name: fmn
 steps: 100
 targets: 9  # classes whose boundary is checked for being nearer
-eot: null  # gradients to average; null is 8 for a randomised model, else 1
+
+spec:
+  title: FMN
+  prose: the fast minimum-norm attack (FMN)
+  plan: robench.attacks.fmn:plan
+  revision: 1
+  callable: FMN
+  norms: [linf, l2]
+  finds_distances: true
+  cites:
+    - key: pintor2021fast
+      authors: Maura Pintor, Fabio Roli, Wieland Brendel, Battista Biggio
+      title: Fast Minimum-norm Adversarial Attacks through Adaptive Norm Constraints
+      venue: Advances in Neural Information Processing Systems
+      year: 2021

@@ -1,5 +1,22 @@
+defaults: [shared/common@_here_, _self_]
 name: square
 steps: 5000  # queries
 loss: margin
 restarts: 1
-eot: null  # gradients to average; null is 8 for a randomised model, else 1
+
+spec:
+  title: Square
+  prose: the score-based Square Attack
+  plan: robench.attacks.square:plan
+  revision: 1
+  callable: Square
+  norms: [linf, l2]
+  counts: queries
+  settings:
+    steps: {type: int, ge: 1, le: 1000000, says: "{} queries", says_one: one query}
+  cites:
+    - key: andriushchenko2020square
+      authors: Maksym Andriushchenko, Francesco Croce, Nicolas Flammarion, Matthias Hein
+      title: "Square Attack: A Query-Efficient Black-Box Adversarial Attack via Random Search"
+      venue: European Conference on Computer Vision
+      year: 2020

@@ -76,6 +76,7 @@ def _attack(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Attack:
         return Apgd(**common)
     if name == "square":
         return SQUARES[norm.name](**common)
+    common["relative_step"] = settings.get("relative_step", 1.0)
     fields = GradientAttack.__dataclass_fields__
     return GradientAttack(**{key: settings[key] for key in fields if key in settings} | common)
 

@@ -6,9 +6,10 @@ from typing import Any
 import yaml
 
 from robench.spec.errors import RobenchError, unknown
+from robench.spec.norms import NORM_NAMES
 from robench.spec.presets import CONFIGS, preset
 from robench.spec.radii import typed_length, typed_radii, unit_of
-from robench.spec.settings import NORM_NAMES, Settings, checked_settings, one_of
+from robench.spec.settings import Settings, checked_settings, one_of
 
 PASSED_ON = (
     "target",
@@ -19,6 +20,8 @@ PASSED_ON = (
     "preflight",
     "transfer",
     "export",
+    "escalate",
+    "gallery",
 )
 ONLY_FOR = {"image": "show", "label": "show", "adversarial": "score"}
 

@@ -114,6 +114,9 @@ class VerdictGrid:
             "stage": self.stage,
             "distance": self.distance,
             "flagged": tainted if self.cumulative else self.flagged,
+            "clean_margin": np.full(self.correct.shape, np.nan),
+            "margin": np.full(self.correct.shape, np.nan),
+            "step": np.full(self.correct.shape, -1),
             "forward_passes": np.zeros_like(self.prediction),
             "backward_passes": np.zeros_like(self.prediction),
         }

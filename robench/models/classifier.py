@@ -36,6 +36,10 @@ class Classifier:
     expected_accuracy: float | None = None  # a fraction
     surrogate: Pipeline | None = None  # like `module`; supplies gradients in its place
     card: dict[str, Any] = field(default_factory=dict)  # for the manifest, so JSON's types only
+    origin: str = ""  # which model this is, whatever its weights and code are today
+    place: str = ""  # where its weights or card lie, to tell namesakes apart
+    tags: dict[str, str | int | float] = field(default_factory=dict)
+    reject: int | None = None  # the logit that means "abstain"
 
 
 def load_model(

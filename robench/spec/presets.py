@@ -1,5 +1,7 @@
 """The shipped YAML files, which hold every default for the command line and the API alike."""
 
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +18,23 @@ def preset_names(group: str) -> list[str]:
     return sorted(path.stem for path in (CONFIGS / group).glob("*.yaml"))
 
 
+@cache
+def config_file(name: str) -> dict[str, Any]:
+    """`configs/<name>.yaml` over the files in its `defaults`, as Hydra composes them."""
+    own = yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+    inherited: dict[str, Any] = {}
+    for base in own.pop("defaults", []):
+        if base != "_self_":
+            inherited |= config_file(str(Path(name).parent / base.removesuffix("@_here_")))
+    return {key: own.get(key, inherited.get(key)) for key in own | inherited}
+
+
 def preset(group: str, name: str, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
     """The settings of `configs/<group>/<name>.yaml`, with `overrides` of keys that it has."""
     if name not in preset_names(group):
         raise unknown(group, name, preset_names(group))
-    settings = yaml.safe_load((CONFIGS / group / f"{name}.yaml").read_bytes())
+    settings = deepcopy(config_file(f"{group}/{name}"))
     for key in overrides or {}:
         if key not in settings:
-            raise unknown(f"setting of {group}={name}:", key, set(settings) - {"name"})
+            raise unknown(f"setting of {group}={name}:", key, set(settings) - {"name", "spec"})
     return settings | (overrides or {})

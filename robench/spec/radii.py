@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from robench.spec.errors import RobenchError
+from robench.spec.norms import bounds_each_pixel
 
 MAX_RADII = 256
 GREY_LEVELS = 255
@@ -35,7 +36,7 @@ def as_list(eps: object) -> list[object]:
 def unit_of(norm: str, scale: object = None) -> Fraction:
     """What a bare 1 on the command line is on the [0,1] scale."""
     if scale is None:
-        return Fraction(1, GREY_LEVELS) if norm == "linf" else Fraction(1)
+        return Fraction(1, GREY_LEVELS) if bounds_each_pixel(norm) else Fraction(1)
     if not exact(scale, "eps_scale"):
         raise RobenchError("eps_scale=0 would divide by zero. Give 1 or 255.")
     return 1 / exact(scale, "eps_scale")
@@ -65,7 +66,7 @@ def checked_radii(eps: object, norm: str) -> tuple[float, ...]:
     if not 0 < len(values) <= MAX_RADII:
         raise RobenchError(f"eps has {len(values)} radii. Give between 1 and {MAX_RADII}.")
     radii = sorted({_canonical(float(exact(value))) for value in values})
-    if norm == "linf" and radii[-1] > 1:
+    if bounds_each_pixel(norm) and radii[-1] > 1:
         raise RobenchError(
             f"An Linf radius of {radii[-1]:g} is above 1, the whole pixel range. "
             f"For {radii[-1]:g} grey levels write {radii[-1]:g}/255."
@@ -86,7 +87,7 @@ def in_grey_levels(radii: Iterable[float], norm: str) -> bool:
     whole = all(_has_digits(radius * GREY_LEVELS, 0) for radius in radii)
     decimal = all(_has_digits(radius, 6) for radius in radii)
     short = all(_has_digits(radius, 2) for radius in radii)  # 0.2 is 51/255 by coincidence
-    return norm == "linf" and not short and (whole or not decimal)
+    return bounds_each_pixel(norm) and not short and (whole or not decimal)
 
 
 def _has_digits(value: float, digits: int) -> bool:

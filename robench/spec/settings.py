@@ -4,15 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from robench.spec.attack import attack_settings, switch, whole_number
+from robench.spec.attack import attack_settings, require_norm
 from robench.spec.errors import RobenchError, unknown
+from robench.spec.norms import NORM_NAMES
 from robench.spec.presets import preset, preset_names
 from robench.spec.radii import checked_radii
+from robench.spec.validation import checked, declared
 
-NORM_NAMES = ("linf", "l2")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16")
 EXPORTS = ("png", "npz")
 TARGET_RULES = ("none", "random", "least_likely", "runner_up", "dataset")
+SWITCH = declared({"type": "bool"})
+SEED = declared({"type": "int", "ge": 0, "lt": 2**63})
+BATCH_SIZE = declared({"type": "int", "ge": 1, "nullable": True})
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Settings:
     preflight: bool
     transfer: bool
     export: str | None
+    escalate: bool
+    gallery: bool
     command: str = ""  # reproduces the run
     variant: str = ""  # the settings that a multirun sweeps
 
@@ -51,6 +57,8 @@ def checked_settings(
     preflight: bool = True,
     transfer: bool = False,
     export: str | None = None,
+    escalate: bool = True,
+    gallery: bool = True,
     **others: Any,
 ) -> Settings:
     """`eps` and the attacks' step sizes are on the [0,1] scale."""
@@ -64,6 +72,8 @@ def checked_settings(
     attacks = tuple(map(attack_settings, attack if isinstance(attack, list | tuple) else [attack]))
     if not attacks:
         raise RobenchError("The list of attacks is empty. Name one, such as bim.")
+    for one in attacks:
+        require_norm(one, norm)
     if isinstance(target, bool) or not (isinstance(target, str | None) or hasattr(target, "real")):
         raise RobenchError(f"target={target} is not a class or one of {', '.join(TARGET_RULES)}.")
     target = str(target).strip()
@@ -72,11 +82,13 @@ def checked_settings(
         radii=checked_radii(eps, norm),
         norm=norm,
         target=target.lower() if target.lower() in TARGET_RULES else target,
-        seed=whole_number("seed", seed, 0, 2**63 - 1),
+        seed=checked("seed", seed, SEED),
         device=device,
         precision=one_of("precision", precision, PRECISIONS),
-        batch_size=None if batch_size is None else whole_number("batch_size", batch_size, 1),
-        preflight=switch("preflight", preflight),
-        transfer=switch("transfer", transfer),
+        batch_size=checked("batch_size", batch_size, BATCH_SIZE),
+        preflight=checked("preflight", preflight, SWITCH),
+        transfer=checked("transfer", transfer, SWITCH),
+        escalate=checked("escalate", escalate, SWITCH),
+        gallery=checked("gallery", gallery, SWITCH),
         export=one_of("export", export, EXPORTS) if export not in (None, False, "none") else None,
     )

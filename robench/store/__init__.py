@@ -1,6 +1,7 @@
 """Records and manifests on disk. `docs/format.md` describes them."""
 
 from robench.store.folder import Store, write_atomically
+from robench.store.identity import same_behaviour
 from robench.store.memory import MemoryStore
 from robench.store.schema import (
     FORMAT_VERSION,
@@ -24,5 +25,6 @@ __all__ = [
     "Run",
     "Store",
     "digest",
+    "same_behaviour",
     "write_atomically",
 ]

@@ -30,6 +30,9 @@ RECORDS = pa.schema(
         ("flagged", pa.bool_()),  # the attack met values that were not finite, or no gradient
         ("forward_passes", pa.int64()),
         ("backward_passes", pa.int64()),
+        ("clean_margin", pa.float32()),  # the label's logit minus the best other; NaN if unknown
+        ("margin", pa.float32()),  # the gap left to the goal: at the break, or the least seen
+        ("step", pa.int32()),  # steps or queries taken when it fell; -1 if it did not, or unknown
     ]
 )
 SKIPPED = "skipped"  # the stage of an image that could not be decoded
@@ -46,7 +49,8 @@ def as_table(records: pd.DataFrame) -> pa.Table:
 
 def records_of(images: pd.DataFrame, tables: Iterable[pa.Table]) -> pd.DataFrame:
     """The records of `images` among `tables`, in the images' order and then by radius."""
-    records = pa.concat_tables([RECORDS.empty_table(), *tables]).to_pandas()
+    records = pa.concat_tables([RECORDS.empty_table(), *tables], promote_options="default")
+    records = records.to_pandas()
     position = pd.Index(images["image_hash"]).get_indexer(records["image_hash"])
     eps = records["eps"].to_numpy()
     # Jobs that share a folder may have done the same work. A break outranks a miss.
@@ -60,16 +64,18 @@ def records_of(images: pd.DataFrame, tables: Iterable[pa.Table]) -> pd.DataFrame
 @dataclass(frozen=True)
 class Check:
     name: str
-    status: Literal["pass", "fail", "not run"]
+    status: Literal["pass", "fail", "bypassed", "not run"]  # bypassed: the attack got around it
     evidence: str
     next: str = ""  # the command or setting to try
+    eps: float | None = None  # the radius tested; None if the outcome holds at any
+    images: int | None = None  # how many were tested
 
 
 @dataclass(frozen=True)
 class Manifest:
     """One model under one attack on one selection of images."""
 
-    model: dict[str, Any]  # name, hash, weights_hash, preprocessing (a phrase), and the card
+    model: dict[str, Any]  # name, hashes, origin, probe, tags, preprocessing and the card
     data: dict[str, Any]  # name, split, source (file or folder name), hash, n, and the settings
     attack: dict[str, Any]  # name, early_stop, and the attack's own settings
     norm: str
@@ -80,6 +86,10 @@ class Manifest:
     source: dict[str, str] | None = None  # transfer: name and hash of the model attacked
     shared_space: str | None = None  # transfer: the pixel space that all models share
     export: str | None = None
+    revision: str = "1"  # of the attack. After a change, earlier survivals no longer count
+    title: str | None = None  # the user's own name for the attack
+    escalated: str = ""  # why this run was made, if nobody asked for it
+    masking: list[str] = field(default_factory=list)  # where gradients fail, and what got around
     variant: str = ""  # the swept settings that tell jobs of one multirun apart
     classes: list[str] | None = None
     checks: list[Check] = field(default_factory=list)
@@ -93,7 +103,10 @@ class Manifest:
         """Runs share records only if all that can change an image's verdict is the same."""
         source = self.source and self.source["hash"]
         threat = [self.attack, self.norm, self.target, self.seed, self.precision]
-        return digest([self.model["hash"], source, self.shared_space, self.export, *threat])
+        revised = [self.revision] if self.revision != "1" else []
+        return digest(
+            [self.model["hash"], source, self.shared_space, self.export, *threat, *revised]
+        )
 
     @property
     def short_name(self) -> str:
