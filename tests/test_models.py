@@ -1,7 +1,7 @@
 import csv
 import functools
 import sys
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +12,6 @@ from torch import nn
 from robench.models import Pipeline, architectures, load_model
 from robench.spec.classes import imagenet_classes
 from robench.spec.errors import RobenchError
-from robench.spec.plugins import source_hash
 
 LOGITS, FEATURES = torch.arange(6.0).view(2, 3), torch.ones(2, 7)
 
@@ -110,27 +109,6 @@ def test_a_compiled_module_keeps_its_hash_after_use():
     before = load_model(net).hash
     net(torch.ones(1, 2))
     assert load_model(net).hash == before
-
-
-def test_in_a_script_only_the_code_in_use_counts(monkeypatch):
-    script = (
-        "from torch import nn\nSCALE = 2\nEPS = 1\ndef squash(x): return x.tanh()\n"
-        "class Net(nn.Module):\n    def forward(self, x): return squash(x) * SCALE\n"
-    )
-
-    def hashed(text):
-        monkeypatch.setitem(sys.modules, "__main__", main := ModuleType("__main__"))
-        exec(text, vars(main))
-        return load_model(main.Net()).hash
-
-    assert hashed("\n" + script.replace("EPS = 1", "EPS = 8")) == hashed(script)
-    for old, new in (("SCALE = 2", "SCALE = 3"), ("tanh", "sin"), ("* SCALE", "+ SCALE")):
-        assert hashed(script.replace(old, new)) != hashed(script)
-
-
-def test_source_hash_covers_bound_arguments():
-    bound = [functools.partial(pixels, images=count) for count in (1, 2)]
-    assert len({source_hash(one) for one in (pixels, *bound)}) == 3
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from torch import nn
 
 from robench.models.card import Card, check_normalisation
 from robench.models.checkpoint_file import read_checkpoint
-from robench.models.hashing import weights_hash
+from robench.models.hashing import fingerprint, weights_hash
 from robench.models.hubs import load_pretrained
 from robench.models.weights import load_weights
 from robench.spec.errors import RobenchError, first_line
-from robench.spec.plugins import resolve, source_hash
+from robench.spec.plugins import resolve
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _from_factory(card: Card, donor: nn.Module | None) -> Built:
                 "It says `weights: null`, but the factory returns random weights. Add "
                 "`weights: FILE`, or make the factory load all of them."
             )
-    code = [factory_name(card), source_hash(resolve(*card["factory"]))]
+    code = [factory_name(card), fingerprint(resolve(*card["factory"]))[0]]
     return Built(network, card, [code, card.get("args", {})])
 
 

@@ -26,7 +26,7 @@ class Pipeline(nn.Module):
         super().__init__()
         self.network = network
         self.class_count = class_count
-        self.training = network.training
+        self.training = getattr(network, "training", False)  # frozen TorchScript has none
         for name, values in (("mean", mean), ("std", std)):
             buffer = None if values is None else torch.tensor(values, dtype=torch.float32)
             self.register_buffer(name, None if buffer is None else buffer.view(1, -1, 1, 1))

@@ -1,4 +1,4 @@
-"""Users' own code, named as `module:name` or `file.py:name`, and hashes that follow its edits."""
+"""Users' own code, named as `module:name` or `file.py:name`."""
 
 import dis
 import functools
@@ -101,7 +101,7 @@ def _importing_from(folder: Path) -> Iterator[None]:
         for name in set(sys.modules) - before:
             module = sys.modules[name]
             if inspect.ismodule(module) and _is_within(module, folder):
-                _imported[name] = folder, _source(module)
+                _imported[name] = folder, module_source(module)
 
 
 def _forget_outdated(folder: Path) -> None:
@@ -109,7 +109,8 @@ def _forget_outdated(folder: Path) -> None:
     outdated = {
         home
         for name, (home, source) in _imported.items()
-        if (_source(sys.modules.get(name)) != source if home == folder else _holds(folder, name))
+        if (home == folder and module_source(sys.modules.get(name)) != source)
+        or (home != folder and _holds(folder, name))
     }
     for name in [name for name, (home, _) in _imported.items() if home in outdated]:
         del _imported[name]
@@ -120,8 +121,24 @@ def _is_within(module: ModuleType, folder: Path) -> bool:
     # A package without __init__.py has a path but no file.
     file = vars(module).get("__file__")
     places = [file] if file else vars(module).get("__path__", [])
-    own = not _is_installed(module)
+    own = not is_installed(module)
     return own and any(Path(place).is_relative_to(folder) for place in places)
+
+
+def module_source(module: ModuleType | None) -> bytes:
+    """Empty for Python and torch, whose versions differ between machines that share a run."""
+    if module is None or module.__name__.partition(".")[0] in _PLATFORM:
+        return b""
+    file = Path(vars(module).get("__file__") or "")
+    readable = file.suffix.lower() == ".py" and file.is_file()
+    return file.read_bytes().replace(b"\r\n", b"\n") if readable else b""
+
+
+def is_installed(module: ModuleType) -> bool:
+    top = module.__name__.partition(".")[0]
+    folders = Path(vars(module).get("__file__") or "").parts
+    known = top == "robench" or top in _PLATFORM
+    return known or not {"site-packages", "dist-packages"}.isdisjoint(folders)
 
 
 def source_hash(obj: Any) -> str:
@@ -161,12 +178,12 @@ def _sources(obj: Any, seen: set[int]) -> Iterator[bytes]:
             used += values
         used += getattr(obj, "__bases__", ())
     elif module:
-        yield _source(module)
-        used = [] if _is_installed(module) else list(vars(module).values())
+        yield module_source(module)
+        used = [] if is_installed(module) else list(vars(module).values())
     for value in used:
         if inspect.ismodule(value) or inspect.isclass(value) or inspect.isfunction(value):
             home = value if inspect.ismodule(value) else sys.modules.get(value.__module__)
-            if home is None or not _is_installed(home):
+            if home is None or not is_installed(home):
                 yield from _sources(value, seen)
 
 
@@ -192,19 +209,3 @@ def _plain(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return value if isinstance(value, int | float | str) else None
-
-
-def _source(module: ModuleType | None) -> bytes:
-    """Empty for Python and torch, whose versions differ between machines that share a run."""
-    if module is None or module.__name__.partition(".")[0] in _PLATFORM:
-        return b""
-    file = Path(vars(module).get("__file__") or "")
-    readable = file.suffix.lower() == ".py" and file.is_file()
-    return file.read_bytes().replace(b"\r\n", b"\n") if readable else b""
-
-
-def _is_installed(module: ModuleType) -> bool:
-    top = module.__name__.partition(".")[0]
-    folders = Path(vars(module).get("__file__") or "").parts
-    known = top == "robench" or top in _PLATFORM
-    return known or not {"site-packages", "dist-packages"}.isdisjoint(folders)
