@@ -135,8 +135,8 @@ def test_a_large_npz_is_mapped(saved, monkeypatch):
         ({"name": "arrays", "path": "absent.npz"}, "does not exist"),
         ({"name": "mnist", "split": "val"}, "test or train"),
         ({"name": "sample", "limt": 3}, "Did you mean 'limit'"),
-        ({"name": "sample", "limit": 0}, "whole number"),
-        ({"name": "sample", "shuffle": "maybe"}, "true or false"),
+        ({"name": "sample", "limit": 0}, "limit=0.*greater than or equal to 1"),
+        ({"name": "sample", "shuffle": "maybe"}, "shuffle=maybe.*boolean"),
         ({"name": "sample", "path": "photos"}, "dataset=folder"),
         ({"name": "factory", "factory": lambda: 1 / 0}, "ZeroDivisionError"),
         ("sample", "dataset=cifar10"),
@@ -191,6 +191,16 @@ def test_arrays_take_the_models_channel_count():
         pixels_of(opened((BYTES[:, :2], LABELS), Preprocessing(channels=3)))
 
 
+@pytest.mark.parametrize(("given", "guess"), [(1, 3), (3, 1), (4, 3)])
+def test_a_guess_at_the_channels_converts_photos_but_no_tensor(given, guess):
+    pixels = FLOATS.repeat(1, 2, 1, 1)[:, :given]
+    guessed = Preprocessing(channels=guess, channels_guessed=True)
+    for data in ((pixels, LABELS), TensorDataset(pixels, torch.tensor(LABELS))):
+        assert_clean(opened(data, guessed), pixels)
+        assert opened(data, guessed).hashes != opened(data, Preprocessing(channels=guess)).hashes
+    assert pixels_of(opened([(Image.fromarray(NHWC[0]), 0)], guessed)).shape[1] == guess
+
+
 def test_a_limit_is_a_seeded_sample_that_grows(saved):
     settings = saved({"images": NHWC, "labels": LABELS})
     small, large = (opened(settings | {"limit": limit}) for limit in (4, 8))
@@ -234,7 +244,7 @@ def test_opening_imports_no_model_library():
 def test_every_preset_has_the_common_settings():
     for name in preset_names("dataset"):
         assert preset("dataset", name)["name"] == name
-        assert set(preset("dataset", name)) >= set(preset("dataset", "sample"))
+        assert set(preset("dataset", name)) >= set(preset("dataset", "sample")) - {"spec"}
 
 
 def write_idx(folder):

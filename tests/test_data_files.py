@@ -202,6 +202,79 @@ def test_a_photo_is_read_upright(tmp_path):
     assert read_photo(None, Preprocessing(32, 28, channels=1)).shape == (1, 1, 28, 28)
 
 
+def with_orientation(image, orientation, kind):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return encoded(image, kind, exif=exif, lossless=True)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "WEBP", "TIFF"])
+def test_users_photos_are_upright_in_every_orientation(tmp_path, kind):
+    photo, across = PIXELS[0], PIXELS[0].transpose(1, 0, 2)
+    stored = [photo, photo[:, ::-1], photo[::-1, ::-1], photo[::-1]]
+    stored += [across, across[::-1], across[::-1, ::-1], across[:, ::-1]]
+    contents = [with_orientation(one, n, kind) for n, one in enumerate(stored, 1)]
+    for number, content in enumerate(contents):
+        write(tmp_path / f"all/0/{number}.{kind}", content)
+    write(tmp_path / "a.csv", "".join(f"all/0/{n}.{kind},0\n" for n in range(8)))
+    write_parquet(tmp_path / "a.parquet", [0] * 8, images=contents)
+    for layout, path in {"folder": "all", "csv": "a.csv", "parquet": "a.parquet"}.items():
+        np.testing.assert_array_equal(pixels_of(opened(layout, tmp_path / path)), [photo] * 8)
+
+
+def test_standard_sets_keep_their_decoding_and_only_changed_pixels_change_hashes(folders):
+    write(folders / WNIDS[2] / "im2.JPEG", with_orientation(PIXELS[1], 3, "JPEG"))
+    write(folders / WNIDS[10] / "im10.JPEG", encoded(np.dstack([PIXELS[2], PIXELS[0, ..., 0]])))
+    standard = opened("imagenet", folders)
+    published = [Image.open(folders / id_).convert("RGB") for id_ in standard.ids]
+    np.testing.assert_array_equal(pixels_of(standard), published)
+    as_before = opened("imagenette", folders.parent).hashes
+    assert opened("folder", folders, upright=False, background="ignore").hashes == as_before
+    white, black = (opened("folder", folders, background=one) for one in ("white", "black"))
+    np.testing.assert_array_equal(pixels_of(white)[1], np.asarray(published[1])[::-1, ::-1])
+    assert (np.array(white.hashes) == as_before).tolist() == [True, False, False, True]
+    assert white.hashes[2] != black.hashes[2]
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "RGB", "L"])
+def test_transparent_pixels_need_a_background(tmp_path, mode):
+    image = Image.fromarray(np.array([[0, 100]], np.uint8)).convert(mode)
+    options = {"transparency": image.getpixel((0, 0))} if "A" not in mode else {}
+    if "A" in mode:
+        image.putalpha(Image.fromarray(np.array([[0, 255]], np.uint8)))
+    path = write(tmp_path / "0/a.png", encoded(image, **options))
+    for skip in (False, True):
+        with pytest.raises(RobenchError, match=r"a\.png has transparent.*dataset\.background"):
+            pixels_of(opened("folder", tmp_path, skip_corrupt=skip))
+    for data in ([(Image.open(path), 0)], {"name": "folder", "path": tmp_path, "background": "x"}):
+        with pytest.raises(RobenchError, match=r"dataset\.background"):
+            open_images(data, PLAIN, None, 0)
+    for background, behind in {"white": 255, "#404040": 64, "ignore": 0}.items():
+        pixels = pixels_of(opened("folder", tmp_path, background=background))
+        assert pixels[0, 0, :, 0].tolist() == [behind, 100]
+    assert read_photo(path, PLAIN, "white")[0, 0, 0].tolist() == [255, 100]
+
+
+def test_namesakes_get_their_own_random_keys_whatever_is_chosen(tmp_path):
+    names = ["0/0001.png", "1/0001.png", "1/a.jpg", "1/only.png"]
+    root = write_images(tmp_path / "all", names)
+    keys = dict(zip(names, [*names[:2], "a", "only"], strict=True))
+    listed = write(tmp_path / "ids.txt", "1/0001.png")
+    for choice in ({}, {"limit": 1, "shuffle": False}, {"subset": listed}):
+        images = opened("folder", root, **choice)
+        assert images.key_names == [keys[id_] for id_ in images.ids]
+
+
+def test_the_place_tells_namesakes_apart_and_shows_no_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    plain, titled = (
+        opened("folder", write_images(tmp_path / side / "val", ["0/a.png"]), title=title)
+        for side, title in (("a", None), ("b", "Mine"))
+    )
+    assert (plain.description["place"], titled.description["place"]) == ("a/val", "b/val")
+    assert (titled.description["title"], titled.hashes) == ("Mine", plain.hashes)
+
+
 CSV = "path,label\nin/a.png,0\nin/b.png,2\nin/c.png,10\nin/d.png,207\n"
 
 

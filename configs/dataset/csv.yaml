@@ -1,15 +1,8 @@
 # A label file with the columns path, label and, optionally, target.
+defaults: [shared/common@_here_, _self_]
 name: csv
-path: null
-split: null
 root: null  # where the listed paths start; null: beside the file
 path_column: null  # null: found by the usual names
 label_column: null
 target_column: null
-limit: null  # how many images; null: all
-shuffle: true  # a limit takes a seeded sample; false: the first ones
-subset: null  # a file of image ids
-classes: null  # what the labels mean: imagenet, a list or a file
-first_label: 0  # 1 if the labels count from 1
-logits: all  # subset: score over the classes in the data only
-skip_corrupt: false
+spec: {reader: robench.data.listed:open_csv, splits: [null]}

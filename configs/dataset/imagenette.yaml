@@ -1,11 +1,5 @@
-# Imagenette: ten classes of ImageNet.
+# Imagenette: ten classes of ImageNet. Downloads to `path`, or ~/.cache/robench.
+defaults: [shared/published@_here_, _self_]
 name: imagenette
-path: null  # null: ~/.cache/robench; downloads what is missing
 split: val  # or train
-limit: null  # how many images; null: all
-shuffle: true  # a limit takes a seeded sample; false: the first ones
-subset: null  # a file of image ids
-classes: null  # what the labels mean: imagenet, a list or a file
-first_label: 0  # 1 if the labels count from 1
-logits: all  # subset: score over the classes in the data only
-skip_corrupt: false
+spec: {reader: robench.data.standard:open_imagenette, splits: [val, train]}

@@ -15,8 +15,8 @@ import torch
 from robench.data.arrays import array_source, as_array
 from robench.data.files import stamp
 from robench.data.source import DataSettings, Source, existing_path
-from robench.data.table import find_column
 from robench.spec.errors import RobenchError, first_line
+from robench.spec.table import find_column
 
 SUFFIXES = (".npy", ".npz", ".pt", ".pth")
 KEYS = {
@@ -33,17 +33,18 @@ def open_arrays(settings: DataSettings) -> Source:
     path = existing_path(settings, wanted="an .npz or .pt file with images and labels")
     arrays = _arrays_in(path)
     keys = {what: _key(path, arrays, what, settings) for what in KEYS}
-    images = _required(path, arrays, keys["images"], "images", "dataset.images_key")
+    if not keys["labels"] and settings["labels"] is None:  # torchvision calls its labels targets
+        keys["labels"], keys["targets"] = keys["targets"], None
+    found = {what: _read(path, arrays[key]) for what, key in keys.items() if key}
     if settings["labels"] is not None:
-        path = existing_path(settings, "labels")
-        labels = read_array(path, "labels")
-    else:
-        if not keys["labels"]:  # torchvision calls its labels targets
-            keys["labels"], keys["targets"] = keys["targets"], None
-        remedy = "dataset.labels_key, or give their file as dataset.labels"
-        labels = _required(path, arrays, keys["labels"], "labels", remedy)
-    targets = _read(path, arrays[keys["targets"]]) if keys["targets"] else None
-    return array_source(images, labels, targets, settings["layout"])
+        found["labels"] = read_array(existing_path(settings, "labels"), "labels")
+    for what, other in (("images", ""), ("labels", ", or give their file as dataset.labels")):
+        if what not in found:
+            raise RobenchError(
+                f"Found no {what} in {path}, which holds {_contents(arrays)}. "
+                f"Set dataset.{what}_key{other}."
+            )
+    return array_source(**found, layout=settings["layout"])
 
 
 def read_array(path: Path, what: str) -> np.ndarray:
@@ -63,26 +64,14 @@ def _key(path: Path, arrays: Arrays, what: str, settings: DataSettings) -> str |
                 f"dataset.{what}_key={chosen} is not in {path}, which holds {_contents(arrays)}."
             )
         return str(chosen)
-    if split is not None:
-        return _named(
-            arrays, [one for key in KEYS[what] for one in (f"{key}{split}", f"{split}{key}")]
-        )
-    return _named(
-        arrays, [*KEYS[what], *(f"{k}test" for k in KEYS[what]), *(f"test{k}" for k in KEYS[what])]
-    )
+    words, part = KEYS[what], split or "test"
+    names = [*(f"{word}{part}" for word in words), *(f"{part}{word}" for word in words)]
+    return _named(arrays, names if split else [*words, *names])
 
 
 def _named(arrays: Arrays, names: Sequence[str]) -> str | None:
     at = find_column(list(arrays), names)
     return None if at is None else list(arrays)[at]
-
-
-def _required(path: Path, arrays: Arrays, key: str | None, what: str, remedy: str) -> Any:
-    if not key:
-        raise RobenchError(
-            f"Found no {what} in {path}, which holds {_contents(arrays)}. Set {remedy}."
-        )
-    return _read(path, arrays[key])
 
 
 def _contents(arrays: Arrays) -> str:

@@ -1,12 +1,16 @@
 """From an image in any form to the HWC array that a model takes."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageColor, ImageOps, UnidentifiedImageError
 
-from robench.data.source import Raw
+from robench.data.source import DataSettings, Raw
 from robench.spec.errors import RobenchError, first_line
 from robench.spec.pixels import Preprocessing
 
@@ -14,33 +18,99 @@ MAX_PIXELS = 80_000_000
 # Pillow knows more formats, but hands some to other programs: EPS is code for Ghostscript.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 LUMA = (0.299, 0.587, 0.114)
+ORIENTATION = 0x0112  # the EXIF tag
+BACKGROUNDS = (
+    "Set dataset.background to what lies behind transparent pixels, such as white or black, "
+    "or to ignore for the colours stored under them"
+)
 
 
-class UnreadableImage(RobenchError):
+class ImageError(RobenchError):
     """The message continues a sentence that starts with the image's name."""
 
+    def about(self, name: object, remedy: str) -> RobenchError:
+        corrupt = isinstance(self, CorruptImage)
+        return RobenchError(f"Image {name} {self}.{f' {remedy}' * corrupt}")
 
-def decode(raw: Raw, upright: bool = False) -> Image.Image | np.ndarray:
-    """A grey or RGB photo, or an array for arrays and for photos deeper than 8 bits."""
-    if isinstance(raw, np.ndarray):
-        _check_size(*raw.shape[:2])
-        return raw
-    try:
-        if isinstance(raw, Image.Image):
-            return _plain_mode(raw)
+
+class CorruptImage(ImageError):
+    """One that dataset.skip_corrupt may leave out."""
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The data set's settings of these names. The defaults are torchvision's ways."""
+
+    upright: bool = False
+    background: str | None = "ignore"
+
+    @classmethod
+    def of(cls, settings: DataSettings) -> "Decoding":
+        return cls(*(settings[field.name] for field in fields(cls)))
+
+    def __post_init__(self) -> None:
+        try:
+            if self.background not in (None, "ignore"):
+                ImageColor.getrgb(str(self.background))
+        except ValueError:
+            raise RobenchError(f"Unknown colour '{self.background}'. {BACKGROUNDS}.") from None
+
+    def __call__(self, raw: Raw) -> Image.Image | np.ndarray:
+        """A grey or RGB photo, or an array for arrays and for photos deeper than 8 bits."""
+        if isinstance(raw, np.ndarray):
+            _check_size(*raw.shape[:2])
+            return raw
+        try:
+            with _opened(raw) as image:
+                _check_size(image.height, image.width)
+                turned = self.upright and _is_turned(image)
+                image.load()
+                return self._plain(ImageOps.exif_transpose(image) if turned else image)
+        except ImageError:
+            raise
+        except Image.DecompressionBombError as error:
+            raise CorruptImage(f"is above the limit of {MAX_PIXELS:,} pixels") from error
+        except UnidentifiedImageError as error:
+            raise CorruptImage(f"is corrupt, or not one of {', '.join(FORMATS)}") from error
+        except Exception as error:  # Pillow's decoders raise many kinds
+            raise CorruptImage(f"cannot be decoded ({first_line(error)})") from error
+
+    def _plain(self, image: Image.Image) -> Image.Image | np.ndarray:
+        if image.mode[0] in "IF":  # converting these would clip at 255
+            white = 1 if image.mode == "F" else 65535
+            pixels = np.atleast_3d(np.asarray(image, np.float32) / white)
+            if not 0 <= pixels.min() <= pixels.max() <= 1:
+                raise CorruptImage(f"has values outside 0 to {white}")
+            return pixels
+        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+        if image.has_transparency_data:
+            image = image.convert("RGBA")
+            if self.background != "ignore" and np.min(image.getchannel("A")) < 255:
+                if self.background is None:
+                    raise ImageError(f"has transparent pixels. {BACKGROUNDS}")
+                image = Image.alpha_composite(Image.new("RGBA", image.size, self.background), image)
+        return image if image.mode == mode else image.convert(mode)
+
+
+def depends_on_decoding(raw: Raw) -> bool:
+    """Whether the settings can matter to this file, by its header alone."""
+    with suppress(Exception), _opened(raw) as image:  # decoding reports a corrupt one
+        return image.has_transparency_data or _is_turned(image)
+    return False
+
+
+@contextmanager
+def _opened(raw: Any) -> Iterator[Image.Image]:
+    if isinstance(raw, Image.Image):
+        yield raw
+    else:
         with raw.open("rb") if isinstance(raw, Path) else io.BytesIO(raw) as file:
-            image = Image.open(file, formats=FORMATS)
-            _check_size(image.height, image.width)
-            image.load()
-        return _plain_mode(ImageOps.exif_transpose(image) if upright else image)
-    except UnreadableImage:
-        raise
-    except Image.DecompressionBombError as error:
-        raise UnreadableImage(f"is above the limit of {MAX_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise UnreadableImage(f"is corrupt, or not one of {', '.join(FORMATS)}") from error
-    except Exception as error:  # Pillow's decoders raise many kinds
-        raise UnreadableImage(f"cannot be decoded ({first_line(error)})") from error
+            yield Image.open(file, formats=FORMATS)
+
+
+def _is_turned(image: Image.Image) -> bool:
+    # A PNG's own method decodes all its pixels to look behind them, where browsers do not.
+    return Image.Image.getexif(image).get(ORIENTATION, 1) != 1
 
 
 def channel_count(image: Image.Image | np.ndarray) -> int:
@@ -51,10 +121,17 @@ def prepare(
     image: Image.Image | np.ndarray, preprocessing: Preprocessing, channels: int
 ) -> np.ndarray:
     """Arrays of the final size count as preprocessed already. Photos never do."""
+    found = channel_count(image)
+    if found != channels and (found not in (1, 3, 4) or channels not in (1, 3)):
+        raise RobenchError(
+            f"The images have {found} channels and the model takes {channels}. Give it images "
+            f"with {channels}; for arrays, check dataset.layout."
+        )
     if isinstance(image, Image.Image):
-        return _preprocessed(_with_channels(image, channels), preprocessing)
-    if image.shape[2] != channels:
-        image = _array_with_channels(image, channels)
+        mode = "L" if channels == 1 else "RGB"
+        return _preprocessed(image if image.mode == mode else image.convert(mode), preprocessing)
+    if found != channels:
+        image = _with_channels(image, channels)
     if image.shape[:2] == preprocessing.size or not (preprocessing.resize or preprocessing.crop):
         return image
     if image.dtype == np.uint8 and channels == 3:
@@ -72,44 +149,12 @@ def _preprocessed(image: Image.Image, preprocessing: Preprocessing) -> np.ndarra
 
 def _check_size(height: int, width: int, when: str = "") -> None:
     if height * width > MAX_PIXELS:
-        raise UnreadableImage(
-            f"has {height}x{width} pixels{when}, above the limit of {MAX_PIXELS:,}"
-        )
+        raise CorruptImage(f"has {height}x{width} pixels{when}, above the limit of {MAX_PIXELS:,}")
 
 
-def _plain_mode(image: Image.Image) -> Image.Image | np.ndarray:
-    if image.mode in ("L", "RGB"):
-        return image
-    if image.mode[0] in "IF":  # converting these would clip at 255
-        white = 1 if image.mode == "F" else 65535
-        pixels = np.atleast_3d(np.asarray(image, np.float32) / white)
-        if not 0 <= pixels.min() <= pixels.max() <= 1:
-            raise UnreadableImage(f"has values outside 0 to {white}")
-        return pixels
-    if image.mode == "P":  # straight to RGB, Pillow warns about transparency
-        image = image.convert("RGBA")
-    return image.convert("L" if image.mode in ("1", "LA") else "RGB")
-
-
-def _with_channels(image: Image.Image, channels: int) -> Image.Image:
-    if channels not in (1, 3):
-        raise _channel_mismatch(channel_count(image), channels)
-    mode = "L" if channels == 1 else "RGB"
-    return image if image.mode == mode else image.convert(mode)
-
-
-def _array_with_channels(image: np.ndarray, channels: int) -> np.ndarray:
-    if image.shape[2] not in (1, 3, 4) or channels not in (1, 3):
-        raise _channel_mismatch(image.shape[2], channels)
+def _with_channels(image: np.ndarray, channels: int) -> np.ndarray:
     if channels == 3:
         return image.repeat(3, axis=2) if image.shape[2] == 1 else image[..., :3]
     if image.dtype == np.uint8:
         return np.atleast_3d(np.asarray(Image.fromarray(image).convert("L")))
     return np.atleast_3d((image[..., :3] @ LUMA).astype(image.dtype).clip(0, 1))
-
-
-def _channel_mismatch(found: int, channels: int) -> RobenchError:
-    return RobenchError(
-        f"The images have {found} channels and the model takes {channels}. Give it images with "
-        f"{channels}; for arrays, check dataset.layout."
-    )

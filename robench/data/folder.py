@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from robench.data.files import listing, take_files
-from robench.data.source import DataSettings, Source, existing_path
+from robench.data.source import DataSettings, Source, existing_folder
 from robench.spec.classes import imagenet_classes
 from robench.spec.errors import RobenchError
 
@@ -15,11 +15,7 @@ SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def open_folder(settings: DataSettings) -> Source:
-    root = existing_path(settings, wanted="a folder that holds a folder for each class")
-    if not root.is_dir():
-        raise RobenchError(
-            f"{root} is a file. Give a folder, or use dataset=csv, parquet or arrays."
-        )
+    root = existing_folder(settings, "a folder that holds a folder for each class")
     if settings["split"] is not None:
         root = root / str(settings["split"])
         if not root.is_dir():
@@ -44,13 +40,8 @@ def class_folders(root: Path) -> Source:
     if not ids:
         raise RobenchError(f"{root} has no images. Give a folder with a folder for each class.")
     labels = np.array([id_.partition("/")[0] for id_ in ids])
-    imagenet = imagenet_classes()
-    return Source(
-        ids,
-        labels,
-        partial(take_files, [root / id_ for id_ in ids]),
-        classes=imagenet if tuple(folders) == imagenet.wordnet_ids else None,
-    )
+    classes = imagenet_classes() if tuple(folders) == imagenet_classes().wordnet_ids else None
+    return Source(ids, labels, partial(take_files, [root / id_ for id_ in ids]), classes=classes)
 
 
 def _images_below(root: Path, folder: str) -> Iterator[str]:

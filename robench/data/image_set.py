@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from robench.data.decode import UnreadableImage, channel_count, decode, prepare
+from robench.data.decode import CorruptImage, Decoding, ImageError, channel_count, prepare
 from robench.data.source import Raw
 from robench.data.threads import map_in_threads
 from robench.spec.classes import Classes
@@ -19,6 +19,7 @@ from robench.spec.errors import RobenchError
 from robench.spec.pixels import Preprocessing
 
 CHANNEL_SAMPLE = 16  # images that settle grey or colour for a model that does not say
+REMEDY = "Replace it, or set dataset.skip_corrupt=true to leave it out and have it counted."
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Batch:
 @dataclass(frozen=True, eq=False)
 class ImageSet:
     ids: list[str] = field(repr=False)
+    key_names: list[str] = field(repr=False)  # what each image's random draws depend on
     labels: np.ndarray  # in the model's class indices, like `targets` and `logits`
     targets: np.ndarray | None
     hashes: list[str] = field(repr=False)
@@ -38,6 +40,7 @@ class ImageSet:
     description: dict[str, Any]
     note: str
     preprocessing: Preprocessing
+    decoding: Decoding
     skip_corrupt: bool
     fetch: Callable[[int], Raw] = field(repr=False)
 
@@ -60,15 +63,14 @@ class ImageSet:
         return Batch(torch.from_numpy(pixels), skipped)
 
     def _pixels(self, position: int) -> np.ndarray | None:
-        raw = self.fetch(position)
         height, width, channels = self._shape
         try:
-            image = decode(raw)
+            image = self.decoding(self.fetch(position))
             pixels = prepare(image, self.preprocessing, channels)
-        except UnreadableImage as error:
-            if self.skip_corrupt:
+        except ImageError as error:
+            if self.skip_corrupt and isinstance(error, CorruptImage):
                 return None
-            raise self._unreadable(position, error) from error
+            raise error.about(self._name(position), REMEDY) from error
         if not self.preprocessing.channels and channel_count(image) > channels:
             raise RobenchError(
                 f"Image {self.ids[position]} is in colour, but the first images are grey. "
@@ -98,9 +100,11 @@ class ImageSet:
         failures = []
         for position in range(len(self)):
             try:
-                yield decode(self.fetch(position))
-            except UnreadableImage as error:
+                yield self.decoding(self.fetch(position))
+            except CorruptImage as error:
                 failures.append(str(error))
+            except ImageError as error:
+                raise error.about(self._name(position), REMEDY) from error
         if len(failures) == len(self):
             raise RobenchError(
                 f"No image can be read: {self._name(0)} {failures[0]}. Check dataset.path."
@@ -109,9 +113,3 @@ class ImageSet:
     def _name(self, position: int) -> str:
         raw = self.fetch(position)
         return str(raw) if isinstance(raw, Path) else self.ids[position]
-
-    def _unreadable(self, position: int, error: UnreadableImage) -> RobenchError:
-        return RobenchError(
-            f"Image {self._name(position)} {error}. Replace it, or set dataset.skip_corrupt=true "
-            "to leave it out and have it counted."
-        )

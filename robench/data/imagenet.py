@@ -11,14 +11,16 @@ import numpy as np
 
 from robench.data.files import listing, take_files
 from robench.data.folder import class_folders
-from robench.data.source import DataSettings, Source, checked_split, existing_path
-from robench.data.table import read_table, read_text
+from robench.data.listed import read_label_file
+from robench.data.source import DataSettings, Source, existing_folder, existing_path
 from robench.spec.classes import imagenet_classes
 from robench.spec.errors import RobenchError, first_line
+from robench.spec.table import read_text
 
 KAGGLE_COLUMNS = {"path": ("ImageId",), "label": ("PredictionString",)}
 DEVKIT = "ILSVRC2012_devkit_t12"
 GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
+DEVKIT_FILES = (GROUND_TRUTH, "meta.mat")
 LABEL_FILES = (
     "LOC_val_solution.csv",
     f"{DEVKIT}/data/{GROUND_TRUTH}",
@@ -30,10 +32,8 @@ KAGGLE_DEPTH = 4  # folders between its label file and its images
 
 
 def open_imagenet(settings: DataSettings) -> Source:
-    root = existing_path(settings, wanted="the folder that holds val/; ImageNet is not downloaded")
-    if not root.is_dir():
-        raise RobenchError(f"{root} is a file. Unpack it and give the folder as dataset.path.")
-    split = checked_split(settings, ("val", "train"))
+    root = existing_folder(settings, "the folder that holds val/; ImageNet is not downloaded")
+    split = settings["split"]
     places = (split, f"ILSVRC/Data/CLS-LOC/{split}", f"ILSVRC2012_img_{split}")
     folder = next((root / place for place in places if (root / place).is_dir()), root)
     images = listing(folder)[1]
@@ -41,6 +41,10 @@ def open_imagenet(settings: DataSettings) -> Source:
         return replace(class_folders(folder), classes=imagenet_classes())
     path = _label_file(settings, folder)
     labels = _kaggle(path, images) if path.suffix.lower() == ".csv" else _devkit(path, images)
+    if None in labels:
+        raise RobenchError(
+            f"{path} has no label for {images[labels.index(None)]}. Give the labels of this split."
+        )
     take = partial(take_files, [folder / name for name in images])
     return Source(images, np.array(labels), take, classes=imagenet_classes())
 
@@ -61,13 +65,13 @@ def _label_file(settings: DataSettings, folder: Path) -> Path:
     )
 
 
-def _kaggle(path: Path, images: list[str]) -> list[str]:
-    rows = read_table(path, KAGGLE_COLUMNS)
-    labels = {Path(row["path"]).stem.casefold(): row["label"].split()[0] for _, row in rows}
-    return [_label(labels.get(Path(name).stem.casefold()), name, path) for name in images]
+def _kaggle(path: Path, images: list[str]) -> list[str | None]:
+    rows = zip(*read_label_file(path, KAGGLE_COLUMNS)[1].values(), strict=True)
+    labels = {Path(name).stem.casefold(): boxes.split()[0] for name, boxes in rows}
+    return [labels.get(Path(name).stem.casefold()) for name in images]
 
 
-def _devkit(path: Path, images: list[str]) -> list[str]:
+def _devkit(path: Path, images: list[str]) -> list[str | None]:
     """Line N labels image N, counting from 1 in the class order of meta.mat."""
     text, meta = _devkit_archive(path) if path.suffix == ".gz" else (read_text(path), None)
     entries = text.split()
@@ -81,18 +85,13 @@ def _devkit(path: Path, images: list[str]) -> list[str]:
         entries = [wordnet_ids[entry] for entry in entries]
     labels = dict(enumerate(entries, 1))
     numbers = [re.search(r"val_(\d{8})", name, re.IGNORECASE) for name in images]
-    return [
-        _label(labels.get(int(number[1])) if number else None, name, path)
-        for name, number in zip(images, numbers, strict=True)
-    ]
+    return [labels.get(int(number[1])) if number else None for number in numbers]
 
 
 def _devkit_archive(path: Path) -> tuple[str, bytes]:
     try:
         with tarfile.open(path) as archive:
-            members = [
-                archive.extractfile(f"{DEVKIT}/data/{n}") for n in (GROUND_TRUTH, "meta.mat")
-            ]
+            members = (archive.extractfile(f"{DEVKIT}/data/{name}") for name in DEVKIT_FILES)
             text, meta = (member.read() for member in members if member)
         return text.decode(), meta
     except (tarfile.TarError, EOFError, KeyError, ValueError) as error:
@@ -113,9 +112,3 @@ def _devkit_classes(path: Path, meta: bytes | None) -> dict[str, str]:
             f"{path.name} counts from 1 in the devkit's own class order, which only its meta.mat "
             f"tells ({first_line(error)}). Put meta.mat beside it, or use LOC_val_solution.csv."
         ) from error
-
-
-def _label(label: str | None, image: str, path: Path) -> str:
-    if label is None:
-        raise RobenchError(f"{path} has no label for {image}. Give the labels of this split.")
-    return label

@@ -3,13 +3,14 @@
 import os
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from robench.data.files import listing, take_files
+from robench.data.files import is_image, listing, take_files
 from robench.data.source import DataSettings, Source, existing_path
-from robench.data.table import Wanted, read_table
+from robench.spec import table
 from robench.spec.classes import imagenet_classes
 from robench.spec.errors import RobenchError
 
@@ -41,42 +42,62 @@ def open_csv(settings: DataSettings) -> Source:
 
 def open_nips2017(settings: DataSettings) -> Source:
     path = existing_path(settings, wanted="the folder with images.csv and images/")
-    table = next((one for one in (path, *map(path.joinpath, NIPS_FILES)) if one.is_file()), None)
-    if not table:
+    file = next((one for one in (path, *map(path.joinpath, NIPS_FILES)) if one.is_file()), None)
+    if not file:
         raise RobenchError(f"{path} has no images.csv. Give the folder with it and images/.")
-    images = table.parent / "images"
-    source = listed_images(table, NIPS_COLUMNS, images if images.is_dir() else table.parent)
+    images = file.parent / "images"
+    source = listed_images(file, NIPS_COLUMNS, images if images.is_dir() else file.parent)
     return replace(source, classes=imagenet_classes())
 
 
-def listed_images(table: Path, wanted: Wanted, root: Path) -> Source:
-    rows = read_table(table, wanted)
-    names = [row["path"].replace("\\", "/") for _, row in rows]
+def read_label_file(file: Path, wanted: table.Wanted) -> tuple[list[int], dict[str, list[str]]]:
+    """Line numbers and columns. The first two wanted ones, image and label, must be there."""
+    return table.read_columns(file, table.find_table(file, wanted, 2) or _bare(file, wanted), 2)
+
+
+def _bare(file: Path, wanted: table.Wanted) -> table.Table:
+    """Lines of `image label` or `image,label,target` with no header, as in Caffe's lists."""
+    for delimiter in table.DELIMITERS + " ":
+        rows = table.split_rows(file, delimiter)
+        line, cells = next(rows, (0, []))
+        if 2 <= len(cells) <= len(wanted) and is_image(cells[0]):
+            positions = dict(zip(wanted, range(len(cells)), strict=False))
+            return table.Table(["column"] * len(cells), positions, chain([(line, cells)], rows))
+    image, label, *_ = (names[0] for names in wanted.values())
+    raise RobenchError(
+        f"{file} has no header with the columns '{image}' and '{label}'; it starts with "
+        f"'{' '.join(cells)[:80]}'. Name the columns so or, with dataset=csv, set "
+        "dataset.path_column and dataset.label_column."
+    )
+
+
+def listed_images(file: Path, wanted: table.Wanted, root: Path) -> Source:
+    numbers, columns = read_label_file(file, wanted)
+    names = [name.replace("\\", "/") for name in columns["path"]]
     spellings = cache(_spellings)
     lines: dict[Path, int] = {}
-    for name, (line, _) in zip(names, rows, strict=True):
+    for name, line in zip(names, numbers, strict=True):
         path = root / name
         found = spellings(path.parent)
         matches = found.get(path.name) or found.get(path.name.casefold(), [])
         if len(matches) > 1:
             raise RobenchError(
-                f"{table}, line {line}: '{name}' could be {' or '.join(matches)}. "
+                f"{file}, line {line}: '{name}' could be {' or '.join(matches)}. "
                 "Write the file's name in full."
             )
         if matches:
             path = path.with_name(matches[0])
         elif not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on overlong names)
             raise RobenchError(
-                f"{table}, line {line}: there is no image {path}. Correct the line or, with "
+                f"{file}, line {line}: there is no image {path}. Correct the line or, with "
                 "dataset=csv, set dataset.root to the folder that the paths start from."
             )
         if lines.setdefault(path, line) != line:
             raise RobenchError(
-                f"{table} lists {name} twice, on lines {lines[path]} and {line}. Delete one."
+                f"{file} lists {name} twice, on lines {lines[path]} and {line}. Delete one."
             )
-    labels = np.array([row["label"] for _, row in rows])
-    targets = np.array([row["target"] for _, row in rows]) if "target" in rows[0][1] else None
-    return Source(_ids(names), labels, partial(take_files, list(lines)), targets)
+    targets = np.array(columns["target"]) if "target" in columns else None
+    return Source(_ids(names), np.array(columns["label"]), partial(take_files, [*lines]), targets)
 
 
 def _spellings(folder: Path) -> dict[str, list[str]]:

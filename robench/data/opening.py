@@ -2,50 +2,40 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import zip_longest
-from numbers import Integral
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from PIL import Image
 
-from robench.data import standard
-from robench.data.array_files import open_arrays
 from robench.data.arrays import array_source
-from robench.data.folder import open_folder
+from robench.data.decode import Decoding, depends_on_decoding
 from robench.data.image_set import ImageSet
-from robench.data.imagenet import open_imagenet
 from robench.data.labels import LabelMap, named_classes
-from robench.data.listed import open_csv, open_nips2017
-from robench.data.parquet import open_parquet
 from robench.data.sample import open_sample
 from robench.data.selection import limited, subset_rows
 from robench.data.source import DataSettings, Source
 from robench.data.torch_sets import torch_source
 from robench.spec.classes import Classes
-from robench.spec.errors import RobenchError, first_line, unknown
+from robench.spec.errors import RobenchError, first_line
 from robench.spec.pixels import Preprocessing
 from robench.spec.plugins import resolve
-from robench.spec.presets import preset
+from robench.spec.presets import config_file, preset
+from robench.spec.validation import checked, declared
 
-LAYOUTS: dict[str, Callable[[DataSettings], Source]] = {
-    "arrays": open_arrays,
-    "cifar10": standard.open_cifar10,
-    "cifar100": standard.open_cifar100,
-    "csv": open_csv,
-    "fashion_mnist": standard.open_fashion_mnist,
-    "folder": open_folder,
-    "imagenet": open_imagenet,
-    "imagenette": standard.open_imagenette,
-    "mnist": standard.open_mnist,
-    "nips2017": open_nips2017,
-    "parquet": open_parquet,
+RULES: dict[str, Any] = {
+    "limit": declared({"type": "int", "ge": 1, "nullable": True}),
+    "first_label": declared({"type": "int", "ge": 0}),
+    "logits": Literal["all", "subset"],
+    **dict.fromkeys(("shuffle", "skip_corrupt", "upright"), declared({"type": "bool"})),
 }
-LOGITS = ("all", "subset")
 
 
 @dataclass(frozen=True)
@@ -55,40 +45,42 @@ class HeldData:
     selected: bool = False  # whether the subset and the limit are applied already
 
 
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RobenchError(
+            f"Cannot read {error.filename or 'the data'}: {error.strerror or error}. "
+            "Check the path and its permissions."
+        ) from error
+
+
+@_reading()
 def hold_data(data: Any, seed: int) -> HeldData:
     """Read `data` once for several calls of `open_images`, which takes the result as its data."""
     if isinstance(data, HeldData):
         return data
-    try:
-        if not isinstance(data, str | Path | Mapping):
-            settings = preset("dataset", "factory") | {
-                "name": "tensors" if _is_pair(data) else "dataset"
-            }
-            return _in_memory(data, settings, seed)
-        settings = _settings(data)
-        if settings["name"] == "factory":
-            return _in_memory(_call_factory(settings), settings, seed)
-        return HeldData(
-            settings, None if settings["name"] == "sample" else LAYOUTS[settings["name"]](settings)
-        )
-    except OSError as error:
-        raise _unreadable(error) from error
+    if not isinstance(data, str | Path | Mapping):
+        name = "tensors" if _is_pair(data) else "dataset"
+        return _in_memory(data, preset("dataset", "factory") | {"name": name}, seed)
+    settings = checked_data_settings(data)
+    if settings["name"] == "factory":
+        return _in_memory(_call_factory(settings), settings, seed)
+    reader = _spec(settings).get("reader")
+    return HeldData(settings, reader and resolve_name(reader)(settings))
 
 
+def _spec(settings: DataSettings) -> dict[str, Any]:
+    return config_file(f"dataset/{settings['name']}").get("spec", {})
+
+
+@_reading()
 def open_images(
     data: Any, preprocessing: Preprocessing, classes: Classes | None, seed: int
 ) -> ImageSet:
     """`data` is a name, a mapping of settings, (images, labels), a Dataset or a DataLoader."""
     held = hold_data(data, seed)
-    try:
-        return _image_set(held, preprocessing, classes, seed)
-    except OSError as error:
-        raise _unreadable(error) from error
-
-
-def _image_set(
-    held: HeldData, preprocessing: Preprocessing, classes: Classes | None, seed: int
-) -> ImageSet:
     settings, source = held.settings, held.source or open_sample(preprocessing, classes)
     choice = settings | {"subset": None, "limit": None} if held.selected else settings
     rows = subset_rows(source.ids, source.labels, choice)
@@ -100,33 +92,47 @@ def _image_set(
     to_model = LabelMap(own, classes, settings["first_label"])
     labels, names = to_model(source.labels[rows], ids)
     logits = np.unique(labels).tolist() if settings["logits"] == "subset" else None
-    # Scoring over other logits changes verdicts, so it must change the hashes too.
-    scope = hashlib.sha256(str(logits and np.unique(names).tolist()).encode()).digest()
     targets, target_names = None, np.full(len(ids), "")
     if source.targets is not None:
         targets, target_names = to_model(source.targets[rows], ids)
 
     taken = source.take([rows[at] for at in chosen])
-    texts = [f"{names[at]}\0{target_names[at]}".encode(errors="replace") for at in chosen]
+    decoding, first = Decoding.of(settings), taken.fetch(0)
+    # All that changes an image's pixels or its verdict must change its hash too.
+    scope = str(logits and np.unique(names).tolist())
+    guess = preprocessing.channels if preprocessing.channels_guessed else None
+    if isinstance(first, np.ndarray) and guess not in (None, first.shape[2]):
+        preprocessing, scope = replace(preprocessing, channels=None), f"{scope} as given"
+    start, hashes = hashlib.sha256(scope.encode()).digest(), []
+    encoded = isinstance(first, Path | bytes) and decoding != Decoding()
+    for position, (at, digest) in enumerate(zip(chosen, taken.digests, strict=True)):
+        mark = decoding if encoded and depends_on_decoding(taken.fetch(position)) else ""
+        text = f"{names[at]}\0{target_names[at]}{mark}".encode(errors="replace")
+        hashes.append(hashlib.sha256(start + digest + text).hexdigest()[:16])
+    ids, stems = [ids[at] for at in chosen], Counter(map(_stem, source.ids))
     return ImageSet(
-        ids=[ids[at] for at in chosen],
+        ids=ids,
+        key_names=[_stem(id_) if stems[_stem(id_)] == 1 else id_ for id_ in ids],
         labels=labels[chosen],
         targets=None if targets is None else targets[chosen],
-        hashes=[
-            hashlib.sha256(scope + digest + text).hexdigest()[:16]
-            for digest, text in zip(taken.digests, texts, strict=True)
-        ],
+        hashes=hashes,
         classes=classes or own,
         logits=logits,
         description=_description(settings | {"name": source.title or settings["name"]}),
         note=source.note,
         preprocessing=preprocessing,
+        decoding=decoding,
         skip_corrupt=settings["skip_corrupt"],
         fetch=taken.fetch,
     )
 
 
-def _settings(data: str | Path | Mapping[str, Any]) -> DataSettings:
+def _stem(id_: str) -> str:
+    """What names a photo in every layout of its data set."""
+    return id_.rsplit("/", 1)[-1].rsplit(".", 1)[0]
+
+
+def checked_data_settings(data: str | Path | Mapping[str, Any]) -> DataSettings:
     given = dict(data) if isinstance(data, Mapping) else {"name": str(data)}
     if "name" not in given or Path(str(given["name"])).parent.name:
         raise RobenchError(
@@ -134,30 +140,18 @@ def _settings(data: str | Path | Mapping[str, Any]) -> DataSettings:
             '{"name": "folder", "path": "photos/val"}.'
         )
     settings = preset("dataset", given["name"], given)
-    for key, least in (("limit", 1), ("first_label", 0)):
-        value = settings[key]
-        if key == "limit" and value is None:
-            continue
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-            raise RobenchError(f"dataset.{key}={value} must be a whole number, {least} or more.")
-        settings[key] = int(value)
-    for key in ("shuffle", "skip_corrupt"):
-        if not isinstance(settings[key], bool):
-            raise RobenchError(f"dataset.{key}={settings[key]} must be true or false.")
-    if settings["logits"] not in LOGITS:
-        raise unknown("dataset.logits", settings["logits"], LOGITS)
+    settings |= {key: checked(f"dataset.{key}", settings[key], RULES[key]) for key in RULES}
     if settings["name"] == "sample" and settings["path"] is not None:
         raise RobenchError(
             "dataset.path needs the layout too: add dataset=folder, csv, parquet, arrays or "
             "the name of a standard set."
         )
-    if settings["name"] in ("sample", "csv", "nips2017"):
-        only = preset("dataset", settings["name"])["split"]
-        if settings["split"] != only:
-            raise RobenchError(
-                f"dataset={settings['name']} has one split. Leave dataset.split out."
-            )
-    return settings
+    if settings["split"] not in (splits := _spec(settings).get("splits", [settings["split"]])):
+        raise RobenchError(
+            f"dataset={settings['name']} has no split '{settings['split']}'. "
+            + (f"Set dataset.split to {' or '.join(splits)}." if splits[1:] else "Leave it out.")
+        )
+    return {key: value for key, value in settings.items() if key != "spec"}
 
 
 def _call_factory(settings: DataSettings) -> Any:
@@ -199,8 +193,11 @@ def _in_memory(data: Any, settings: DataSettings, seed: int) -> HeldData:
 
 def _description(settings: DataSettings) -> dict[str, Any]:
     origin = settings["path"] or settings.get("factory")
-    source = origin and Path(_text(origin)).expanduser().resolve().name
-    return json.loads(json.dumps(settings | {"source": source}, default=_text, skipkeys=True))
+    path, home = Path(_text(origin)).expanduser().resolve(), Path.home().resolve()
+    parts = path.relative_to(home if path.is_relative_to(home) else path.anchor).parts
+    found = {"source": "".join(parts[-1:]), "place": "/".join(parts[-3:])}
+    found = {key: origin and value for key, value in found.items()}
+    return json.loads(json.dumps(settings | found, default=_text, skipkeys=True))
 
 
 def _text(value: object) -> str:
@@ -208,10 +205,3 @@ def _text(value: object) -> str:
     if isinstance(value, str | Path):
         return str(value)
     return getattr(value, "__name__", type(value).__name__)
-
-
-def _unreadable(error: OSError) -> RobenchError:
-    return RobenchError(
-        f"Cannot read {error.filename or 'the data'}: {error.strerror or error}. "
-        "Check the path and its permissions."
-    )

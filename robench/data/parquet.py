@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
@@ -18,9 +18,9 @@ from robench.data.folder import SPLITS
 from robench.data.labels import label_vector
 from robench.data.source import DataSettings, Source, Taken, existing_path, row_ids
 from robench.data.spool import Spool
-from robench.data.table import find_column
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError, first_line
+from robench.spec.table import find_column
 
 COLUMNS = {
     "image": ("image", "img", "jpg", "png"),
@@ -151,22 +151,19 @@ def _take(files: tuple[tuple[Path, object], ...], column: str, rows: tuple[int, 
             for group in range(file.num_row_groups):
                 end = start + file.metadata.row_group(group).num_rows
                 wanted = ordered[bisect_left(ordered, start) : bisect_left(ordered, end)]
-                for image in _images(file, group, column, [row - start for row in wanted]):
+                for image in _images(file, group, column, np.array(wanted) - start):
                     spool.append(_content(image, path))
                 start = end
     slots = np.searchsorted(ordered, rows).tolist()
     return Taken([spool.digests[slot] for slot in slots], lambda at: spool[slots[at]])
 
 
-def _images(file: pq.ParquetFile, group: int, column: str, rows: Sequence[int]) -> Iterator[object]:
-    if not rows:
-        return
+def _images(file: pq.ParquetFile, group: int, column: str, rows: np.ndarray) -> Iterator[object]:
     batches = file.iter_batches(ROWS_IN_MEMORY, [group], [column], use_threads=False)
-    values, start = next(batches)[0], 0
-    for row in rows:
-        while row >= start + len(values):
-            start, values = start + len(values), next(batches)[0]
-        yield values[row - start].as_py()
+    while len(rows):
+        values = next(batches)[0]
+        yield from values.take(rows[rows < len(values)]).to_pylist()
+        rows = rows[rows >= len(values)] - len(values)
 
 
 def _content(image: object, table: Path) -> bytes:

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from robench.data.source import DataSettings, existing_path
-from robench.data.table import read_text
 from robench.spec.errors import RobenchError
+from robench.spec.table import read_text
 
 
 def limited(ids: Sequence[str], settings: DataSettings, seed: int) -> list[int]:
@@ -51,14 +51,14 @@ def _stem(id_: str) -> str:
     return PurePosixPath(id_).stem.casefold()
 
 
+def _folder(id_: str) -> str:
+    return PurePosixPath(id_).parent.name.casefold()
+
+
 def _only(rows: list[int], entry: str, path: Path, line: int, ids: list[str]) -> int:
     # An entry with a folder must not take an image of the same name from another folder.
-    folder = PurePosixPath(entry).parent.name.casefold()
-    rows = [
-        r
-        for r in rows
-        if not folder or PurePosixPath(ids[r]).parent.name.casefold() in ("", folder)
-    ]
+    folder = _folder(entry)
+    rows = [row for row in rows if not folder or _folder(ids[row]) in ("", folder)]
     if len(rows) != 1:
         raise RobenchError(
             f"{path}, line {line}: '{entry}' matches {len(rows) or 'no'} images of this split. "

@@ -42,18 +42,19 @@ def existing_path(settings: DataSettings, key: str = "path", wanted: str = "") -
     """The file or folder that a setting names."""
     if settings[key] is None:
         raise RobenchError(f"dataset={settings['name']} needs dataset.{key}: {wanted}.")
-    path = Path(str(settings[key])).expanduser()
-    if not path.exists():
-        raise RobenchError(
-            f"dataset.{key}={path} does not exist. Relative paths start at {Path.cwd()}."
-        )
+    return existing(settings[key], f"dataset.{key}=")
+
+
+def existing(given: object, setting: str = "") -> Path:
+    if not (path := Path(str(given)).expanduser()).exists():
+        raise RobenchError(f"{setting}{path} does not exist. Relative paths start at {Path.cwd()}.")
     return path
 
 
-def checked_split(settings: DataSettings, splits: Sequence[str]) -> str:
-    if settings["split"] not in splits:
+def existing_folder(settings: DataSettings, wanted: str) -> Path:
+    if not (path := existing_path(settings, wanted=wanted)).is_dir():
         raise RobenchError(
-            f"dataset={settings['name']} has no split '{settings['split']}'. "
-            f"Set dataset.split to {' or '.join(splits)}."
+            f"{path} is a file, and dataset={settings['name']} takes {wanted}. "
+            "Unpack an archive first; for other files use dataset=csv, parquet or arrays."
         )
-    return settings["split"]
+    return path

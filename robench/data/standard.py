@@ -11,7 +11,7 @@ import numpy as np
 from robench.data.arrays import array_source
 from robench.data.folder import class_folders
 from robench.data.idx import read_idx
-from robench.data.source import DataSettings, Source, checked_split
+from robench.data.source import DataSettings, Source, existing_folder
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError, first_line
 
@@ -43,8 +43,8 @@ def open_fashion_mnist(settings: DataSettings) -> Source:
 
 
 def open_cifar10(settings: DataSettings) -> Source:
-    train = checked_split(settings, ("test", "train")) == "train"
-    names = [f"data_batch_{number}" for number in range(1, 6)] if train else ["test_batch"]
+    train = [f"data_batch_{number}" for number in range(1, 6)]
+    names = train if settings["split"] == "train" else ["test_batch"]
     folder = _fetch(settings, "CIFAR10", ["cifar-10-batches-py", ""], names[-1:])
     batches = [_unpickle(folder / name, "data", "labels") for name in names]
     images, labels = map(np.concatenate, zip(*batches, strict=True))
@@ -52,7 +52,7 @@ def open_cifar10(settings: DataSettings) -> Source:
 
 
 def open_cifar100(settings: DataSettings) -> Source:
-    split = checked_split(settings, ("test", "train"))
+    split = settings["split"]
     folder = _fetch(settings, "CIFAR100", ["cifar-100-python", ""], [split])
     images, labels = _unpickle(folder / split, "data", "fine_labels")
     (names,) = _unpickle(folder / "meta", "fine_label_names")
@@ -60,13 +60,13 @@ def open_cifar100(settings: DataSettings) -> Source:
 
 
 def open_imagenette(settings: DataSettings) -> Source:
-    split = checked_split(settings, ("val", "train"))
+    split = settings["split"]
     places = ["imagenette2", "imagenette2-320", "imagenette2-160", ""]
     return class_folders(_fetch(settings, "Imagenette", places, [split], Path.is_dir) / split)
 
 
 def _open_idx(settings: DataSettings, loader: str, classes: Classes) -> Source:
-    prefix = "train" if checked_split(settings, ("test", "train")) == "train" else "t10k"
+    prefix = "train" if settings["split"] == "train" else "t10k"
     names = [f"{prefix}-images-idx3-ubyte", f"{prefix}-labels-idx1-ubyte"]
     places = [f"{loader}/raw", "raw", ""]
     folder = _fetch(settings, loader, places, names, lambda path: _or_gzipped(path).is_file())
@@ -87,11 +87,8 @@ def _fetch(
 ) -> Path:
     """The first of `places` that holds `names`. A download lands in the first place."""
     root = Path(str(settings["path"] or DOWNLOADS)).expanduser()
-    if root.is_file():
-        raise RobenchError(
-            f"{root} is a file, and dataset={settings['name']} takes a folder. "
-            "Unpack an archive first; for .npz, .npy and .pt files use dataset=arrays."
-        )
+    if root.exists():
+        existing_folder(settings | {"path": root}, "a folder")
     for place in places:
         if all(present(root / place / name) for name in names):
             return root / place

@@ -16,14 +16,14 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
 
 from robench.data.arrays import as_array, as_nhwc, as_pixels, check_range
-from robench.data.decode import UnreadableImage, decode
+from robench.data.decode import CorruptImage, Decoding, ImageError
 from robench.data.labels import label_vector
 from robench.data.selection import limited, subset_rows
 from robench.data.source import DataSettings, Raw, Source, Taken
 from robench.data.spool import Spool
-from robench.data.table import find_column
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError, first_line
+from robench.spec.table import find_column
 
 KEYS = (
     ("image", "images", "img", "pixel_values", "x"),
@@ -44,7 +44,7 @@ def torch_source(data: Any, settings: DataSettings, seed: int) -> tuple[Source, 
             f"Cannot read images from a {type(dataset).__name__}. Give a data set's name, "
             "(images, labels), a Dataset with a length, or a DataLoader."
         )
-    copy, ids = _Copy(), []
+    copy, ids = _Copy(Decoding.of(settings)), []
     # Iterating a DataLoader draws from the global generator, which must stay as it was.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -53,6 +53,8 @@ def torch_source(data: Any, settings: DataSettings, seed: int) -> tuple[Source, 
                 ids = _copy_rows(data, dataset, settings, seed, copy)
             else:
                 _copy_stream(data, settings, copy)
+        except ImageError as error:
+            raise error.about(len(copy.spool), "") from error
         except RobenchError:
             raise
         except Exception as error:
@@ -121,8 +123,8 @@ def _unchanged(item: Any) -> Any:
 
 
 class _Copy:
-    def __init__(self) -> None:
-        self.spool = Spool()
+    def __init__(self, decoding: Decoding) -> None:
+        self.decoding, self.spool = decoding, Spool()
         self.labels: list[Any] = []
         self.targets: list[Any] = []
 
@@ -132,7 +134,7 @@ class _Copy:
                 raise RobenchError(
                     f"Item {len(self.spool)} lacks its image or its label. Give both for each."
                 )
-            self.spool.append(_packed(image))
+            self.spool.append(_packed(image, self.decoding))
             self.labels.append(as_array(label, "labels").tolist())
             self.targets.append(target.tolist() if hasattr(target, "tolist") else target)
 
@@ -166,13 +168,13 @@ def _examples(item: Any, batched: bool) -> Iterator[tuple[Any, Any, Any]]:
     yield from zip(images, labels, targets, strict=True)
 
 
-def _packed(image: Any) -> bytes:
+def _packed(image: Any, decoding: Decoding) -> bytes:
     """A letter for the kind of image, then its array."""
     kind = b"A"
     if isinstance(image, Image.Image):
         try:
-            image = decode(image)
-        except UnreadableImage:
+            image = decoding(image)
+        except CorruptImage:
             return b"X"  # reported or skipped when it is read
         kind = b"P" if isinstance(image, Image.Image) else b"A"
         pixels = np.asarray(image)

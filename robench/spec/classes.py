@@ -1,6 +1,5 @@
 """The classes of a model or a data set, and how a name, id or number finds one."""
 
-import csv
 import json
 import re
 from collections.abc import Iterable
@@ -11,11 +10,12 @@ from pathlib import Path
 
 from robench.spec.errors import RobenchError, first_line, unknown
 from robench.spec.presets import PACKAGE
+from robench.spec.table import find_table, read_columns
 
 IMAGENET_TABLE = PACKAGE / "bundled" / "imagenet_classes.txt"
 WORDNET_ID = re.compile(r"(n\d{8})(?![^\W_])[\s,;:_-]*(.*)", re.IGNORECASE)
 NUMBERED_LINE = re.compile(r"(\d{1,9})[\s,;:]+(.+)")
-NAME_HEADINGS = ("wnid", "name", "names", "class name", "classname", "class", "classes", "label")
+NAME_HEADINGS = ("wnid", "name", "names", "class name", "class", "classes", "label")
 NUMBER_HEADINGS = ("index", "id", "number", "class id", "class index", "label", "class")
 
 
@@ -94,8 +94,10 @@ def read_classes(path: str | Path) -> Classes:
         text = path.read_text(encoding="utf-8-sig")
         if path.suffix.lower() == ".json":
             return Classes.of(_json_names(text))
-        return Classes.of(_table_names(text) or _line_names(text))
-    except (OSError, ValueError, csv.Error) as error:
+        return Classes.of(_table_names(path) or _line_names(text))
+    except RobenchError:
+        raise
+    except (OSError, ValueError) as error:
         raise RobenchError(
             f"Cannot read classes from {path} ({first_line(error)}). Give a UTF-8 text file "
             "with one class on each line, or a JSON list."
@@ -113,31 +115,19 @@ def _json_names(text: str) -> list[str]:
     return [" ".join(map(str, one)) if isinstance(one, list) else str(one) for one in content]
 
 
-def _table_names(text: str) -> list[str] | None:
+def _table_names(path: Path) -> list[str] | None:
     """The names in a table that has a header, ordered by its column of numbers if it has one."""
-    for delimiter in ";\t,":
-        table = csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True)
-        rows = [row for row in table if "".join(row).strip()]
-        for start, row in enumerate(rows, 1):
-            header = [_plain(cell) for cell in row]
-            name = next((header.index(one) for one in NAME_HEADINGS if one in header), None)
-            # Further down, such a word alone on its line is a class.
-            if name is not None and (start == 1 or sum(map(bool, header)) > 1):
-                return _column_in_order(header, rows[start:], name)
-    return None
-
-
-def _column_in_order(header: list[str], rows: list[list[str]], column: int) -> list[str]:
-    if not rows or any(len(row) < len(header) or not row[column].strip() for row in rows):
-        raise ValueError("a row below the header is incomplete, or there is none")
-    numbers = [header.index(one) for one in NUMBER_HEADINGS if one in header]
-    for at in (at for at in numbers if at != column):
-        if all(re.fullmatch(r"\d+(\.0)?", row[at].strip()) for row in rows):
-            names = _in_number_order([(int(float(row[at])), row[column]) for row in rows])
-            if names is None:
-                raise ValueError(f"column '{header[at]}' does not count from 0 or 1 without gaps")
-            return names
-    return [row[column] for row in rows]
+    wanted = {"name": NAME_HEADINGS} | {heading: (heading,) for heading in NUMBER_HEADINGS}
+    if not (table := find_table(path, wanted, 1)):
+        return None
+    names, *others = read_columns(path, table, 1)[1].values()
+    for cells in others:
+        if all(re.fullmatch(r"\d+([.,]0)?", cell) for cell in cells):
+            numbers = [int(re.split("[.,]", cell)[0]) for cell in cells]
+            if not (names := _in_number_order(list(zip(numbers, names, strict=True))) or []):
+                raise ValueError("the numbers do not count from 0 or 1 without gaps")
+            break
+    return names
 
 
 def _line_names(text: str) -> list[str]:

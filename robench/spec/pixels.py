@@ -17,6 +17,7 @@ class Preprocessing:
     crop: int | tuple[int, int] | None = None
     interpolation: str = "bilinear"
     channels: int | None = None  # what the model takes, where known
+    channels_guessed: bool = False  # then only photos are converted, and arrays arrive as given
 
     def __post_init__(self) -> None:
         if self.interpolation not in INTERPOLATIONS:
