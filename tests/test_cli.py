@@ -120,6 +120,27 @@ def test_config_dir_and_cfg(tmp_path, capsys):
     assert run(flags) == 2 and "Did you mean 'eps'" in capsys.readouterr().err
 
 
+def test_a_preset_works_alone_and_in_a_list_and_no_spec_shows(tmp_path, capsys):
+    (tmp_path / "mine/attack").mkdir(parents=True)
+    (tmp_path / "mine/attack/pgd3.yaml").write_text("defaults: [pgd, _self_]\nsteps: 3\n")
+    for attack in ("pgd3", "[fgsm,pgd3]"):
+        typed = ["--config-dir", "mine", f"attack={attack}", "attack.step_size=2", "eps=4"]
+        assert run([*typed, "--cfg", "job"]) == 0
+        shown = capsys.readouterr().out
+        assert "steps: 3" in shown and "spec" not in shown and "hydra" not in shown
+        summary(*typed)
+        (pgd,) = [r.manifest.attack for r in load_runs(["out"]) if "steps" in r.manifest.attack]
+        assert (pgd["name"], pgd["steps"], pgd["step_size"]) == ("pgd", 3, 2 / 255)
+        capsys.readouterr()
+
+
+def test_a_multirun_finds_configs_of_ones_own(tmp_path):
+    (tmp_path / "mine/attack").mkdir(parents=True)
+    (tmp_path / "mine/attack/pgd3.yaml").write_text("defaults: [pgd, _self_]\nsteps: 3\n")
+    (tmp_path / "mine/paper.yaml").write_text("defaults: [config, _self_]\neps: [3]\n")
+    assert len(summary("-m", "-cd", "mine", "-cn", "paper", "attack=pgd3,fgsm")) == 2
+
+
 def test_slurm_config_composes(capsys):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     assert (
@@ -164,10 +185,12 @@ def test_export_score_and_report_commands():
         ("attack=fgsm attack.steps=2", "attack=fgsm"),
         ("attack=[]", "Choose from"),
         ("attack=nowhere.py:f", "no file"),
-        ("attack.steps=two", "whole number"),
+        ("attack.spec.revision=9", "no setting"),
+        ("attack=[bim,pgd] +attack.spec={}", "no setting"),
+        ("attack.steps=two", "integer"),
         ("attack.steps.x=1", "attack.steps"),
         ("attack.step_size=0", "attack.step_size"),
-        ("attack.early_stop=maybe", "true or false"),
+        ("attack.early_stop=maybe", "boolean"),
         ("eps=0.3", "eps_scale=1"),
         ("eps=[1, 2]", "without spaces"),
         ("eps=[1,2", "brackets"),
@@ -178,7 +201,7 @@ def test_export_score_and_report_commands():
         ("seed=1,2", "-m"),
         ("norm=l1", "linf"),
         ("precision=half", "fp16"),
-        ("batch_size=0", "at least 1"),
+        ("batch_size=0", "greater than or equal to 1"),
         ("export=jpg", "png"),
         ("model=resnet19", "Did you mean 'resnet18'"),
         ("model=[]", "empty"),

@@ -9,18 +9,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, OverrideParseException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -52,10 +50,7 @@ class Launch:
             [one for one in typed if not one.lstrip("+").startswith("hydra")]
         )
         variant = " ".join(text for key, text in chosen.items() if key not in OWN_RUNS)
-        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        values = cast(
-            dict[str, Any], OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-        )
+        values = _without(config, "hydra")
         return read_request(values, invocation.command, command, variant, self.default_out)
 
     @property
@@ -76,37 +71,69 @@ class Launch:
 
 
 def launch(invocation: Invocation) -> int:
-    with _explained():
-        hydra = _hydra(invocation.config_dir)
-        defaults = SHOW_DEFAULTS if invocation.command == "show" else ()
-        given = {key_of(one).partition(".")[0] for one in invocation.arguments}
-        arguments = [one for one in defaults if key_of(one) not in given] + invocation.arguments
-        options = hydra.config_loader.get_group_options
-        overrides = hydra_overrides(arguments, invocation.multirun, options)
-        parsed = OverridesParser.create(hydra.config_loader).parse_overrides(overrides)
-        task = Launch(
-            invocation, tuple(one.key_or_group for one in parsed if one.is_sweep_override())
-        )
-        if task.swept and not invocation.multirun:
-            raise RobenchError(f"{task.swept[0]} takes one value. Add -m to run a job for each.")
-        jobs = BasicSweeper.split_arguments(parsed, None)[0] if invocation.multirun else [overrides]
-        name = invocation.config_name
-        requests = [task.request(hydra.compose_config(name, job, RunMode.RUN), job) for job in jobs]
+    folders = _config_folders(invocation)
+    with initialize_config_dir(str(folders[0]), "robench", version_base=None):
+        with _explained():
+            overrides = _overrides(invocation, folders)
+            parsed = OverridesParser.create().parse_overrides(overrides)
+            swept = tuple(one.key_or_group for one in parsed if one.is_sweep_override())
+            if swept and not invocation.multirun:
+                raise RobenchError(f"{swept[0]} takes one value. Add -m to run a job for each.")
+            task, jobs = Launch(invocation, swept), [*map(list, product(*map(_choices, parsed)))]
+            configs = [compose(invocation.config_name, job, True) for job in jobs]
+            requests = list(map(task.request, configs, jobs))
         if invocation.cfg:
-            hydra.show_cfg(name, jobs[0], invocation.cfg, package=None)
+            shown = {} if invocation.cfg == "job" else _without(configs[0], resolve=False)
+            shown = {"hydra": shown["hydra"]} if invocation.cfg == "hydra" else shown
+            print(OmegaConf.to_yaml(shown or _without(configs[0], "hydra")), end="")
             return 0
-    if not invocation.multirun:
-        from robench.cli.commands import execute
+        if invocation.multirun:
+            return _multirun(task, overrides, list(dict.fromkeys(one.out for one in requests)))
+    from robench.cli.commands import execute
 
-        return execute(requests[0], alone=True)
-    return _multirun(hydra, task, overrides, list(dict.fromkeys(one.out for one in requests)))
+    return execute(requests[0], alone=True)
 
 
-def _multirun(hydra: Hydra, task: Launch, overrides: list[str], outs: list[str]) -> int:
+def _config_folders(invocation: Invocation) -> list[Path]:
+    """Hydra looks for the main config in the first alone."""
+    if not invocation.config_dir:
+        return [CONFIGS]
+    own = Path(invocation.config_dir).expanduser().resolve()
+    if not own.is_dir():
+        raise RobenchError(f"--config-dir {invocation.config_dir} is not a folder. Fix the path.")
+    return [CONFIGS, own] if Path(invocation.config_name).stem == "config" else [own, CONFIGS]
+
+
+def _overrides(invocation: Invocation, folders: list[Path]) -> list[str]:
+    defaults = SHOW_DEFAULTS if invocation.command == "show" else ()
+    given = {key_of(one).partition(".")[0] for one in invocation.arguments}
+    arguments = [one for one in defaults if key_of(one) not in given] + invocation.arguments
+    search = [f"hydra.searchpath=[{quoted(f'file://{folder}')}]" for folder in folders[1:]]
+    return search + hydra_overrides(arguments, invocation.multirun, folders)
+
+
+def _choices(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [str(override.input_line)]
+    return [f"{override.get_key_element()}={one}" for one in override.sweep_string_iterator()]
+
+
+def _without(config: DictConfig, *keys: str, resolve: bool = True) -> dict[str, Any]:
+    """As plain data, and without each attack's `spec`, which holds no settings."""
+    own = OmegaConf.masked_copy(config, [str(key) for key in config if key not in keys])
+    values: Any = OmegaConf.to_container(own, resolve=resolve, throw_on_missing=resolve)
+    for attack in [values.get("attack"), *values.get("attacks", {}).values()]:
+        if isinstance(attack, dict):
+            attack.pop("spec", None)
+    return dict(values)
+
+
+def _multirun(task: Launch, overrides: list[str], outs: list[str]) -> int:
     from robench.cli.commands import is_leader
 
     combined = outs[0] if len(outs) == 1 else task.default_out
     logs = f"hydra.sweep.dir={quoted(str(Path(combined, '.multirun').expanduser()))}"
+    hydra: Any = GlobalHydra.instance().hydra  # `compose` has no counterpart for sweeps
     with _explained():
         batches = hydra.multirun(task.invocation.config_name, task, [logs, *overrides], False)
     if task.invocation.command in ("evaluate", "score") and is_leader():
@@ -114,17 +141,6 @@ def _multirun(hydra: Hydra, task: Launch, overrides: list[str], outs: list[str])
             publish([out], out)
         publish(outs, combined)
     return max(job.return_value for batch in batches for job in batch)
-
-
-def _hydra(config_dir: str | None) -> Hydra:
-    search_path = create_config_search_path(str(CONFIGS))
-    if config_dir:
-        folder = Path(config_dir).expanduser().resolve()
-        if not folder.is_dir():
-            raise RobenchError(f"--config-dir {config_dir} is not a folder. Fix the path.")
-        search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
-    GlobalHydra.instance().clear()
-    return Hydra.create_main_hydra2("robench", search_path)
 
 
 @contextmanager

@@ -1,25 +1,22 @@
 """From what people type to overrides that Hydra's grammar takes."""
 
-from collections.abc import Callable
+from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from robench.spec.errors import RobenchError, unknown
-from robench.spec.presets import preset_names
 
 # Paths and names, where `=`, `~`, brackets and accents are only text.
 TEXTS = {"out", "image", "adversarial", "target", "label", "model", "attack.loss"}
 TEXT_ENDINGS = (".path", ".subset", ".labels", ".classes", ".factory", ".weights", ".split")
 LISTS = ("eps", "model", "attack")
 
-Options = Callable[[str], list[str]]  # of a config group; none for a plain key
-
 
 def key_of(argument: str) -> str:
     return argument.partition("=")[0].lstrip("+~")
 
 
-def hydra_overrides(arguments: list[str], multirun: bool, options: Options) -> list[str]:
+def hydra_overrides(arguments: list[str], multirun: bool, folders: list[Path]) -> list[str]:
     """Every plain key is forced in, so that one later check can refuse the unknown ones."""
     values = {}
     for argument in arguments:
@@ -35,14 +32,17 @@ def hydra_overrides(arguments: list[str], multirun: bool, options: Options) -> l
     for key, (value, added) in values.items():
         if not value:
             raise RobenchError(f"{key}= has no value. Give one, or leave the setting out.")
+        if key.split(".")[:2] == ["attack", "spec"]:
+            raise RobenchError(f"{key} describes the attack, and is no setting. Leave it out.")
+        options = [file.stem for folder in folders for file in (folder / key).glob("*.yaml")]
         if key in LISTS and "," in value and value[0] not in "[{'\"" and not multirun:
             value = f"[{value}]"
         if key == "attack":
-            overrides += _attacks(value, options("attack"))
+            overrides += _attacks(value, options)
         elif key == "dataset":
-            _require_options(key, value.split(","), options(key))
+            _require_options(key, value.split(","), options)
             overrides.append(f"dataset={value}")
-        elif options(key):
+        elif options or "/" in key:
             overrides.append(f"{'+' * added}{key}={value}")
         else:
             text = key in TEXTS or key.endswith(TEXT_ENDINGS)
@@ -78,7 +78,7 @@ def _attacks(value: str, options: list[str]) -> list[str]:
     if not _is_list(value) and ":" not in value:
         return [f"attack={','.join(names)}"]
     if not names:
-        raise unknown("attack", value, preset_names("attack"))
+        raise unknown("attack", value, options)
     overrides = ["~attack"]
     for at, name in enumerate(names):
         overrides.append(f"+attack@attacks.a{at}={'custom' if ':' in name else name}")

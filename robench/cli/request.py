@@ -5,24 +5,14 @@ from typing import Any
 
 import yaml
 
+from robench.spec.attack import spec_of
 from robench.spec.errors import RobenchError, unknown
 from robench.spec.norms import NORM_NAMES
 from robench.spec.presets import CONFIGS, preset
 from robench.spec.radii import typed_length, typed_radii, unit_of
 from robench.spec.settings import Settings, checked_settings, one_of
 
-PASSED_ON = (
-    "target",
-    "seed",
-    "device",
-    "precision",
-    "batch_size",
-    "preflight",
-    "transfer",
-    "export",
-    "escalate",
-    "gallery",
-)
+PASSED_ON = "target seed device precision batch_size preflight transfer export escalate gallery"
 ONLY_FOR = {"image": "show", "label": "show", "adversarial": "score"}
 
 
@@ -60,11 +50,12 @@ def read_request(
 
     norm = one_of("norm", config["norm"], NORM_NAMES)
     radii = typed_radii(config["eps"], norm, config["eps_scale"])
+    unit = unit_of(norm, config["eps_scale"])
     for attack in attacks:
-        if attack.get("step_size") is not None:
-            unit = unit_of(norm, config["eps_scale"])
-            attack["step_size"] = typed_length(attack["step_size"], unit, "attack.step_size")
-    passed = {key: config[key] for key in PASSED_ON}
+        for key, value in attack.items():
+            if value is not None and spec_of(attack).rule(key).get("length"):
+                attack[key] = typed_length(value, unit, f"attack.{key}")
+    passed = {key: config[key] for key in PASSED_ON.split()}
     settings = checked_settings(attack=attacks, eps=radii, norm=norm, **passed)
     settings = replace(settings, command=typed, variant=variant)
     extras = {key: config[key] for key in ONLY_FOR}
@@ -73,11 +64,9 @@ def read_request(
 
 def _attacks(shared: Any, listed: dict[str, Any] | None) -> list[dict[str, Any]]:
     """For a list, each `attack.*` setting goes to those attacks that have it."""
-    if not listed:
-        if not isinstance(shared, dict):
-            raise RobenchError("attack needs a `name`. In a config, list it under `defaults`.")
-        return [shared]
-    attacks, shared = list(listed.values()), shared or {}
+    attacks, shared = (list(listed.values()), shared or {}) if listed else ([shared], {})
+    if not all(isinstance(attack, dict) and "name" in attack for attack in attacks):
+        raise RobenchError("attack needs a `name`. In a config, list it under `defaults`.")
     known = {key for attack in attacks for key in attack}
     for key in shared.keys() - known:
         raise unknown("setting of these attacks:", key, known - {"name"})

@@ -1,8 +1,12 @@
 """The keys of a model card, and what each may hold."""
 
-from collections.abc import Callable
+import json
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Annotated, Any, Literal, TypedDict, cast
+
+from pydantic import AfterValidator as Then
+from pydantic import BeforeValidator as First
+from pydantic import Field, StrictBool, TypeAdapter, ValidationError, ValidationInfo
 
 from robench.models.card_text import plain
 from robench.spec.classes import Classes, imagenet_classes, read_classes
@@ -37,6 +41,72 @@ class Card(TypedDict, total=False):
     surrogate: Path | dict[str, Any] | None
 
 
+def _file(text: str, card: ValidationInfo) -> Path:
+    return existing_file(text, cast(Path, card.context))
+
+
+def _class_file(text: str, card: ValidationInfo) -> Classes:
+    return imagenet_classes() if text.lower() == "imagenet" else read_classes(_file(text, card))
+
+
+def _share(value: object) -> float:
+    number = exact(str(value).strip().removesuffix("%"))
+    return float(number / 100 if number > 1 or "%" in str(value) else number)
+
+
+def _some(item: Any, most: int, **limits: Any) -> Any:
+    """A list of numbers, or one on its own."""
+    as_list = First(lambda value: value if isinstance(value, list) else [value])
+    items = list[Annotated[item, Field(**limits)]]  # type: ignore[valid-type]
+    return Annotated[items, Field(min_length=1, max_length=most), as_list]
+
+
+_Printable = Field(pattern=r"^\P{C}+$", coerce_numbers_to_str=True)
+_Text = Annotated[str, _Printable, Then(str.strip)]
+_File = Annotated[_Text, Then(_file)]
+_Number = Annotated[float, First(lambda value: float(exact(value)))]
+_Names = Annotated[list[_Text], Field(min_length=2), Then(Classes.of)]
+_Sides = Annotated[
+    _some(int, 2, gt=0, le=MAX_SIDE, strict=True), Then(lambda s: tuple(s) if s[1:] else s[0])
+]
+_PATH = "a name or path on one line, and Windows paths without double quotes"
+_SIZE = f"a whole number up to {MAX_SIDE}, or [height, width]"
+_EACH = "a number for each channel on the [0,1] scale, with decimal points, as in 0.49 or 125.3/255"
+
+# For each key: what it may hold, and how to say so.
+_RULES: dict[str, tuple[Any, str]] = {
+    "name": (_Text, _PATH),
+    "pretrained": (_Text, _PATH),
+    "factory": (Annotated[_Text, Then(lambda text, card: (text, card.context))], _PATH),
+    "args": (
+        Annotated[dict | None, Then(lambda a: a or {})],
+        "keyword arguments, as in {depth: 28}",
+    ),
+    "weights": (_File | None, _PATH),
+    "weights_key": (_Text | None, _PATH),
+    "unsafe_pickle": (StrictBool, "true or false"),
+    "mean": (_some(_Number, 4, le=1) | None, _EACH),
+    # No [0,1] image has a deviation of 10, and every 0-255 one has more.
+    "std": (_some(_Number, 4, gt=0, le=10) | None, f"{_EACH}, above 0"),
+    "resize": (_Sides | None, _SIZE),
+    "crop": (_Sides | None, _SIZE),
+    "interpolation": (
+        Annotated[_Text, Then(lambda s: Preprocessing(interpolation=s.lower()).interpolation)],
+        "a name such as bicubic",
+    ),
+    "channels": (Literal[1, 3] | None, "1 for grey or 3 for colour"),
+    "classes": (
+        Annotated[_Text, Then(_class_file)] | _Names | None,
+        "imagenet, a file, or names in logit order between commas",
+    ),
+    "expected_accuracy": (
+        Annotated[float, Field(le=1), First(_share)] | None,
+        "a fraction or a percentage, such as 0.915 or 91.5%",
+    ),
+    "surrogate": (_File | dict | None, "a card, or the path of one"),
+}
+
+
 def written_card(data: object) -> dict[str, Any]:
     """The card as its author wrote it, in JSON's types and with keys in lower case."""
     entries = plain(data)
@@ -52,28 +122,24 @@ def written_card(data: object) -> dict[str, Any]:
 
 
 def parse_card(written: dict[str, Any], folder: Path) -> Card:
-    readers: dict[str, Callable[[str, Any], Any]] = {
-        "name": _text,
-        "pretrained": _text,
-        "factory": lambda key, value: (_text(key, value), folder),
-        "args": _arguments,
-        "weights": _or_null(lambda key, value: existing_file(_text(key, value), folder)),
-        "weights_key": _or_null(_text),
-        "unsafe_pickle": _flag,
-        "mean": _or_null(_statistics),
-        "std": _or_null(_statistics),
-        "resize": _or_null(_size),
-        "crop": _or_null(_size),
-        "interpolation": _interpolation,
-        "channels": _or_null(_channels),
-        "classes": _or_null(lambda key, value: _classes(value, folder)),
-        "expected_accuracy": _or_null(_accuracy),
-        "surrogate": _or_null(lambda key, value: _surrogate(value, folder)),
-    }
-    for key in written:
-        if key not in readers:
-            raise unknown("key", key, readers)
-    return cast(Card, {key: readers[key](key, value) for key, value in written.items()})
+    for key in written.keys() - _RULES.keys():
+        raise unknown("key", key, _RULES)
+    return cast(Card, {key: _checked(key, value, folder) for key, value in written.items()})
+
+
+def _checked(key: str, value: object, folder: Path) -> Any:
+    kind, wanted = _RULES[key]
+    if value == "None":
+        raise RobenchError(f"`{key}: None` is not valid. Give null, which is YAML's word for it.")
+    try:
+        return TypeAdapter(kind).validate_python(value, context=folder)
+    except ValidationError as error:
+        for cause in (one.get("ctx", {}).get("error") for one in error.errors()):
+            # A file's or a name's own message says more. That of `exact` speaks of eps.
+            if isinstance(cause, RobenchError) and not str(cause).startswith("eps="):
+                raise cause from None
+        shown = json.dumps(value, ensure_ascii=False)[:80]
+        raise RobenchError(f"`{key}: {shown}` is not valid. Give {wanted}.") from None
 
 
 def check_normalisation(card: Card) -> None:
@@ -92,97 +158,3 @@ def check_normalisation(card: Card) -> None:
         )
     if mean and channels == 1 and len(mean) > 1:
         raise RobenchError(f"mean has {len(mean)} values, but channels is 1. Give one.")
-
-
-def _wrong(key: str, value: object, wanted: str) -> RobenchError:
-    shown = "null" if value is None else str(value)[:80]
-    return RobenchError(f"`{key}: {shown}` is not valid. Give {wanted}.")
-
-
-def _or_null(reader: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
-    def read(key: str, value: Any) -> Any:
-        if value == "None":
-            raise _wrong(key, value, "null, which is YAML's word for it")
-        return None if value is None else reader(key, value)
-
-    return read
-
-
-def _text(key: str, value: object) -> str:
-    if type(value) not in (str, int) or not str(value).strip():
-        raise _wrong(key, value, "a name or path")
-    if not str(value).isprintable():
-        raise _wrong(key, repr(value), "it on one line, and Windows paths without double quotes")
-    return str(value).strip()
-
-
-def _arguments(key: str, value: object) -> dict[str, Any]:
-    if value is not None and not isinstance(value, dict):
-        raise _wrong(key, value, "the factory's keyword arguments, such as {depth: 28}")
-    return value or {}
-
-
-def _flag(key: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise _wrong(key, value, "true or false")
-    return value
-
-
-def _statistics(key: str, value: object) -> list[float]:
-    items = value if isinstance(value, list) else [value]
-    try:
-        numbers = [float(exact(item)) for item in items]
-    except RobenchError:
-        numbers = []
-    if not 1 <= len(numbers) <= 4:
-        wanted = "a number for each channel, with decimal points, such as [0.49, 0.48, 0.45]"
-        raise _wrong(key, value, wanted)
-    # No [0,1] image has a deviation of 10, and every 0-255 one has more.
-    if max(numbers) > (1 if key == "mean" else 10):
-        raise _wrong(key, value, "values on the [0,1] scale, such as 0.49 or 125.3/255")
-    if key == "std" and not min(numbers):
-        raise _wrong(key, value, "values above 0, with decimal points")
-    return numbers
-
-
-def _size(key: str, value: Any) -> Size:
-    sides = value if isinstance(value, list) else [value]
-    if len(sides) not in (1, 2) or any(type(s) is not int or not 0 < s <= MAX_SIDE for s in sides):
-        raise _wrong(key, value, f"a whole number up to {MAX_SIDE}, or [height, width]")
-    return sides[0] if len(sides) == 1 else (sides[0], sides[1])
-
-
-def _interpolation(key: str, value: object) -> str:
-    return Preprocessing(interpolation=_text(key, value).lower()).interpolation
-
-
-def _channels(key: str, value: object) -> int:
-    if type(value) is not int or value not in (1, 3):
-        raise _wrong(key, value, "1 for grey or 3 for colour")
-    return value
-
-
-def _classes(value: object, folder: Path) -> Classes:
-    if isinstance(value, str):
-        if value.lower() == "imagenet":
-            return imagenet_classes()
-        return read_classes(existing_file(_text("classes", value), folder))
-    if not isinstance(value, list) or len(value) < 2:
-        raise _wrong("classes", value, "imagenet, a file, or names in logit order between commas")
-    return Classes.of([_text("classes", name) for name in value])
-
-
-def _accuracy(key: str, value: object) -> float:
-    text = str(value).strip()
-    wrong = _wrong(key, value, "a fraction or a percentage, such as 0.915 or 91.5%")
-    try:
-        number = exact(text.removesuffix("%"))
-    except RobenchError:
-        raise wrong from None
-    if number > 100:
-        raise wrong
-    return float(number / 100 if number > 1 or text.endswith("%") else number)
-
-
-def _surrogate(value: object, folder: Path) -> Path | dict[str, Any]:
-    return value if isinstance(value, dict) else existing_file(_text("surrogate", value), folder)
