@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from timm.data import ImageNetInfo
 
-from robench.data.idx import read_idx
 from robench.data.sample import FASHION_SAMPLE, PHOTO_LABELS
+from robench.data.standard import read_idx
 from robench.spec.classes import IMAGENET_TABLE
 
 SAMPLE_SIZE = 1000

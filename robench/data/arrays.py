@@ -9,10 +9,9 @@ import numpy as np
 import torch
 
 from robench.data.labels import label_vector
-from robench.data.source import Source, Taken, row_ids
-from robench.spec.errors import RobenchError, first_line, unknown
+from robench.data.source import Source, Taken
+from robench.spec.errors import RobenchError, first_line
 
-LAYOUTS = ("auto", "nchw", "nhwc")
 CHUNK_BYTES = 2**24
 
 
@@ -30,8 +29,6 @@ def as_array(value: Any, what: str) -> np.ndarray:
 
 def as_nhwc(images: np.ndarray, layout: str = "auto") -> np.ndarray:
     """A view with the channels last. Where both readings are as likely, PyTorch's holds."""
-    if layout not in LAYOUTS:
-        raise unknown("dataset.layout", layout, LAYOUTS)
     if images.ndim not in (3, 4) or not images.size or images.dtype.kind not in "buif":
         raise RobenchError(
             f"The images are {images.dtype} of shape {images.shape}. Give numbers of shape "
@@ -77,17 +74,17 @@ def check_range(values: np.ndarray) -> None:
 
 def array_source(images: Any, labels: Any, targets: Any = None, layout: str = "auto") -> Source:
     images = as_nhwc(as_array(images, "images"), layout)
-    columns = {"labels": labels, "targets": targets}
-    for what, values in columns.items():
-        if values is not None or what == "labels":
-            columns[what] = label_vector(as_array(values, what), what)
-            if len(columns[what]) != len(images):
-                raise RobenchError(
-                    f"There are {len(images)} images but {len(columns[what])} {what}. "
-                    "Give one for each image."
-                )
-    take = partial(_take_rows, images)
-    return Source(row_ids(len(images)), columns["labels"], take, columns["targets"])
+
+    def column(values: Any, what: str) -> np.ndarray:
+        if len(vector := label_vector(as_array(values, what), what)) != len(images):
+            raise RobenchError(
+                f"There are {len(images)} images but {len(vector)} {what}. Give one for each image."
+            )
+        return vector
+
+    ids, take = list(map(str, range(len(images)))), partial(_take_rows, images)
+    aims = None if targets is None else column(targets, "targets")
+    return Source(ids, column(labels, "labels"), take, aims)
 
 
 def _take_rows(images: np.ndarray, rows: Sequence[int]) -> Taken:

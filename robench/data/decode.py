@@ -1,10 +1,8 @@
 """From an image in any form to the HWC array that a model takes."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,7 +59,7 @@ class Decoding:
             _check_size(*raw.shape[:2])
             return raw
         try:
-            with _opened(raw) as image:
+            with nullcontext(raw) if isinstance(raw, Image.Image) else _opened(raw) as image:
                 _check_size(image.height, image.width)
                 turned = self.upright and _is_turned(image)
                 image.load()
@@ -99,13 +97,8 @@ def depends_on_decoding(raw: Raw) -> bool:
     return False
 
 
-@contextmanager
-def _opened(raw: Any) -> Iterator[Image.Image]:
-    if isinstance(raw, Image.Image):
-        yield raw
-    else:
-        with raw.open("rb") if isinstance(raw, Path) else io.BytesIO(raw) as file:
-            yield Image.open(file, formats=FORMATS)
+def _opened(raw: Any) -> Image.Image:
+    return Image.open(io.BytesIO(raw) if isinstance(raw, bytes) else raw, formats=FORMATS)
 
 
 def _is_turned(image: Image.Image) -> bool:

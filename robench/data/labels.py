@@ -31,10 +31,7 @@ def label_vector(values: np.ndarray, what: str = "labels") -> np.ndarray:
         )
     if values.dtype.kind in "USO":
         return values.astype(str)
-    if (
-        values.dtype.kind == "f"
-        and not (whole := np.isfinite(values) & (values == values.round())).all()
-    ):
+    if values.dtype.kind == "f" and not (whole := np.nan_to_num(values).round() == values).all():
         raise RobenchError(
             f"The {what} include {values[~whole][0]}, in row {np.flatnonzero(~whole)[0]}. "
             "Give a whole class number for each image."
@@ -81,11 +78,8 @@ class LabelMap:
     def _resolve(self, value: int | str) -> tuple[int, str]:
         known = self.own or self.model
         if isinstance(value, int):
-            index = self._checked_number(value, known)
-            value = index
-        elif (
-            known and not known.wordnet_ids and _is_imagenet_id(value) and not known.matches(value)
-        ):
+            value = index = self._checked_number(value, known)
+        elif known and not (known.wordnet_ids or known.matches(value)) and _is_imagenet_id(value):
             index = _translate(imagenet_classes().index(value), imagenet_classes(), known)
         elif known:
             index = self._by_name(value, known)

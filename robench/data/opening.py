@@ -33,6 +33,8 @@ from robench.spec.validation import checked, declared
 RULES: dict[str, Any] = {
     "limit": declared({"type": "int", "ge": 1, "nullable": True}),
     "first_label": declared({"type": "int", "ge": 0}),
+    "layout": Literal["auto", "nchw", "nhwc"],
+    "args": dict[str, Any] | None,
     "logits": Literal["all", "subset"],
     **dict.fromkeys(("shuffle", "skip_corrupt", "upright"), declared({"type": "bool"})),
 }
@@ -67,12 +69,8 @@ def hold_data(data: Any, seed: int) -> HeldData:
     settings = checked_data_settings(data)
     if settings["name"] == "factory":
         return _in_memory(_call_factory(settings), settings, seed)
-    reader = _spec(settings).get("reader")
+    reader = settings["spec"].get("reader")
     return HeldData(settings, reader and resolve_name(reader)(settings))
-
-
-def _spec(settings: DataSettings) -> dict[str, Any]:
-    return config_file(f"dataset/{settings['name']}").get("spec", {})
 
 
 @_reading()
@@ -140,23 +138,23 @@ def checked_data_settings(data: str | Path | Mapping[str, Any]) -> DataSettings:
             '{"name": "folder", "path": "photos/val"}.'
         )
     settings = preset("dataset", given["name"], given)
-    settings |= {key: checked(f"dataset.{key}", settings[key], RULES[key]) for key in RULES}
+    settings["spec"] = config_file(f"dataset/{given['name']}").get("spec", {})
+    for key in RULES.keys() & settings:
+        settings[key] = checked(f"dataset.{key}", settings[key], RULES[key])
     if settings["name"] == "sample" and settings["path"] is not None:
         raise RobenchError(
             "dataset.path needs the layout too: add dataset=folder, csv, parquet, arrays or "
             "the name of a standard set."
         )
-    if settings["split"] not in (splits := _spec(settings).get("splits", [settings["split"]])):
-        raise RobenchError(
-            f"dataset={settings['name']} has no split '{settings['split']}'. "
-            + (f"Set dataset.split to {' or '.join(splits)}." if splits[1:] else "Leave it out.")
-        )
-    return {key: value for key, value in settings.items() if key != "spec"}
+    if settings["split"] not in (splits := [*settings["spec"].get("splits", [settings["split"]])]):
+        remedy = f"Set dataset.split to {' or '.join(splits)}" if splits[1:] else "Leave it out"
+        raise RobenchError(f"dataset={given['name']} has no split '{settings['split']}'. {remedy}.")
+    return settings
 
 
 def _call_factory(settings: DataSettings) -> Any:
     factory, arguments = settings["factory"], settings["args"] or {}
-    if not (isinstance(factory, str) or callable(factory)) or not isinstance(arguments, Mapping):
+    if not (isinstance(factory, str) or callable(factory)):
         raise RobenchError(
             "dataset=factory needs dataset.factory=file.py:name or module:name, a function or "
             "class that returns a Dataset. dataset.args is a mapping of its keyword arguments."
@@ -196,8 +194,9 @@ def _description(settings: DataSettings) -> dict[str, Any]:
     path, home = Path(_text(origin)).expanduser().resolve(), Path.home().resolve()
     parts = path.relative_to(home if path.is_relative_to(home) else path.anchor).parts
     found = {"source": "".join(parts[-1:]), "place": "/".join(parts[-3:])}
-    found = {key: origin and value for key, value in found.items()}
-    return json.loads(json.dumps(settings | found, default=_text, skipkeys=True))
+    facts = settings | (found if origin else dict.fromkeys(found))
+    facts.pop("spec", None)
+    return json.loads(json.dumps(facts, default=_text, skipkeys=True))
 
 
 def _text(value: object) -> str:

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from robench.data.files import is_hidden, stamp
 from robench.data.folder import SPLITS
 from robench.data.labels import label_vector
-from robench.data.source import DataSettings, Source, Taken, existing_path, row_ids
+from robench.data.source import DataSettings, Source, Taken, existing_path
 from robench.data.spool import Spool
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError, first_line
@@ -48,7 +48,7 @@ def open_parquet(settings: DataSettings) -> Source:
     names: list[Any] = _values(files, f"{image}.path").to_pylist() if "path" in fields else [None]
     stamps = tuple((file, stamp(file)) for file in files)
     return Source(
-        _ids(names) if all(names) else row_ids(len(labels)),
+        _ids(names) if all(names) else list(map(str, range(len(labels)))),
         labels,
         lambda rows: _take(stamps, image, tuple(rows)),
         _labels(files, target) if target else None,

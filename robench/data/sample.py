@@ -9,7 +9,7 @@ import numpy as np
 from robench.data.arrays import array_source
 from robench.data.files import take_files
 from robench.data.source import Source
-from robench.data.standard import FASHION_CLASSES
+from robench.data.standard import declared_classes
 from robench.spec.classes import Classes, imagenet_classes
 from robench.spec.errors import RobenchError
 from robench.spec.pixels import Preprocessing
@@ -37,12 +37,11 @@ def open_sample(preprocessing: Preprocessing, classes: Classes | None) -> Source
             "For a real data set add dataset=imagenette, which downloads, or "
             "dataset=imagenet dataset.path=FOLDER.",
         )
-    if preprocessing.channels == 1 or (
-        classes and all(map(classes.matches, FASHION_CLASSES.names))
-    ):
+    fashion = declared_classes("fashion_mnist")
+    if preprocessing.channels == 1 or (classes and all(map(classes.matches, fashion.names))):
         with np.load(FASHION_SAMPLE) as file:
             source = array_source(file["images"], file["labels"])
-        return replace(source, classes=FASHION_CLASSES, title="Fashion-MNIST sample")
+        return replace(source, classes=fashion, title="Fashion-MNIST sample")
     raise RobenchError(
         "dataset=sample has images only for one-channel models and ImageNet models. Choose the "
         "model's own data: dataset=cifar10, cifar100, mnist or imagenette, or dataset=folder, "

@@ -34,10 +34,6 @@ class Source:
     title: str = ""  # for reports, where the setting's name says too little
 
 
-def row_ids(count: int) -> list[str]:
-    return [str(row) for row in range(count)]
-
-
 def existing_path(settings: DataSettings, key: str = "path", wanted: str = "") -> Path:
     """The file or folder that a setting names."""
     if settings[key] is None:

@@ -1,7 +1,12 @@
-"""The small standard sets. torchvision downloads them, and is imported only for that."""
+"""The small standard sets. torchvision downloads them, and is imported only for that.
 
+A config's `spec` names each split's files, the `places` where they may lie, and the classes.
+"""
+
+import gzip
 import pickle
-from collections.abc import Callable
+import struct
+import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,99 +15,74 @@ import numpy as np
 
 from robench.data.arrays import array_source
 from robench.data.folder import class_folders
-from robench.data.idx import read_idx
 from robench.data.source import DataSettings, Source, existing_folder
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError, first_line
+from robench.spec.presets import config_file
 
 DOWNLOADS = "~/.cache/robench"
 
 
-def _with_synonyms(*synonyms: str) -> Classes:
+def declared_classes(name: str) -> Classes:
+    synonyms = tuple(config_file(f"dataset/{name}")["spec"]["classes"])
     return Classes(tuple(text.split(",")[0] for text in synonyms), synonyms=synonyms)
 
 
-DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-MNIST_CLASSES = _with_synonyms(*(f"{n}, {word}, {n} - {word}" for n, word in enumerate(DIGITS)))
-FASHION_CLASSES = _with_synonyms(
-    *("T-shirt/top, T-shirt, tshirt, top", "Trouser, trousers", "Pullover", "Dress", "Coat"),
-    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot, boot"),
-)
-CIFAR10_CLASSES = _with_synonyms(
-    *("airplane, plane, aeroplane", "automobile, car", "bird", "cat", "deer"),
-    *("dog", "frog", "horse", "ship", "truck"),
-)
+def open_idx(settings: DataSettings) -> Source:
+    images, labels = map(read_idx, _files(settings))
+    return replace(array_source(images, labels), classes=declared_classes(settings["name"]))
 
 
-def open_mnist(settings: DataSettings) -> Source:
-    return _open_idx(settings, "MNIST", MNIST_CLASSES)
-
-
-def open_fashion_mnist(settings: DataSettings) -> Source:
-    return _open_idx(settings, "FashionMNIST", FASHION_CLASSES)
-
-
-def open_cifar10(settings: DataSettings) -> Source:
-    train = [f"data_batch_{number}" for number in range(1, 6)]
-    names = train if settings["split"] == "train" else ["test_batch"]
-    folder = _fetch(settings, "CIFAR10", ["cifar-10-batches-py", ""], names[-1:])
-    batches = [_unpickle(folder / name, "data", "labels") for name in names]
+def open_cifar(settings: DataSettings) -> Source:
+    files, fine = _files(settings), settings["name"] == "cifar100"
+    batches = [_unpickle(file, "data", "fine_labels" if fine else "labels") for file in files]
     images, labels = map(np.concatenate, zip(*batches, strict=True))
-    return replace(array_source(images.reshape(-1, 3, 32, 32), labels), classes=CIFAR10_CLASSES)
-
-
-def open_cifar100(settings: DataSettings) -> Source:
-    split = settings["split"]
-    folder = _fetch(settings, "CIFAR100", ["cifar-100-python", ""], [split])
-    images, labels = _unpickle(folder / split, "data", "fine_labels")
-    (names,) = _unpickle(folder / "meta", "fine_label_names")
-    return replace(array_source(images.reshape(-1, 3, 32, 32), labels), classes=Classes.of(names))
+    names = _unpickle(files[0].with_name("meta"), "fine_label_names") if fine else []
+    classes = Classes.of(*names) if fine else declared_classes("cifar10")
+    return replace(array_source(images.reshape(-1, 3, 32, 32), labels), classes=classes)
 
 
 def open_imagenette(settings: DataSettings) -> Source:
-    split = settings["split"]
-    places = ["imagenette2", "imagenette2-320", "imagenette2-160", ""]
-    return class_folders(_fetch(settings, "Imagenette", places, [split], Path.is_dir) / split)
+    return class_folders(*_files(settings))
 
 
-def _open_idx(settings: DataSettings, loader: str, classes: Classes) -> Source:
-    prefix = "train" if settings["split"] == "train" else "t10k"
-    names = [f"{prefix}-images-idx3-ubyte", f"{prefix}-labels-idx1-ubyte"]
-    places = [f"{loader}/raw", "raw", ""]
-    folder = _fetch(settings, loader, places, names, lambda path: _or_gzipped(path).is_file())
-    images, labels = (read_idx(_or_gzipped(folder / name)) for name in names)
-    return replace(array_source(images, labels), classes=classes)
-
-
-def _or_gzipped(path: Path) -> Path:
-    return path if path.is_file() else path.with_suffix(".gz")
-
-
-def _fetch(
-    settings: DataSettings,
-    loader: str,
-    places: list[str],
-    names: list[str],
-    present: Callable[[Path], bool] = Path.is_file,
-) -> Path:
-    """The first of `places` that holds `names`. A download lands in the first place."""
-    root = Path(str(settings["path"] or DOWNLOADS)).expanduser()
+def _files(settings: DataSettings) -> list[Path]:
+    """The split's files, gzipped or not, from the first place that has all. Else downloaded."""
+    root, spec = Path(str(settings["path"] or DOWNLOADS)).expanduser(), settings["spec"]
+    names, places = spec["splits"][settings["split"]], spec["places"]
     if root.exists():
         existing_folder(settings | {"path": root}, "a folder")
-    for place in places:
-        if all(present(root / place / name) for name in names):
-            return root / place
+
+    def found(place: str) -> list[Path]:
+        paths = (root / place / name for name in names)
+        return [path if path.exists() else path.with_suffix(".gz") for path in paths]
+
+    if files := next((one for one in map(found, places) if all(map(Path.exists, one))), None):
+        return files
     from torchvision import datasets
 
     try:
-        getattr(datasets, loader)(str(root), download=True)
+        getattr(datasets, spec["torchvision"])(str(root), download=True)
     except Exception as error:
         raise RobenchError(
             f"{root} does not hold {settings['name']}, and the download failed "
             f"({first_line(error).rstrip(':')}). Set dataset.path to a folder with "
             f"{places[0]}/{names[0]}."
         ) from error
-    return root / places[0]
+    return found(places[0])
+
+
+def read_idx(path: Path) -> np.ndarray:
+    try:
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        if not content.startswith(b"\0\0\x08"):  # unsigned bytes
+            raise ValueError("no idx header")
+        shape = struct.unpack_from(f">{content[3]}I", content, 4)
+        return np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
+    except (OSError, EOFError, ValueError, IndexError, struct.error, zlib.error) as error:
+        raise RobenchError(
+            f"{path} is damaged ({first_line(error)}). Delete it and download it again."
+        ) from error
 
 
 class _ArrayUnpickler(pickle.Unpickler):
