@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from robench.spec.attack import spec_of
 from robench.store import Manifest, Store, digest
 
 CHUNK = 1000
@@ -56,6 +57,7 @@ def _manifest(
         "eps": eps,
         "target": "none",
         "seed": seed,
+        "revision": str(spec_of({"name": attack}).revision),
         "precision": "fp32",
         "command": "python scripts/synthetic_runs.py",
         "created": datetime.now(UTC).isoformat(),
@@ -95,6 +97,9 @@ def _records(
         stage=np.select([~clean_right, reached], ["clean", manifest.attack["name"]], ""),
         distance=rows["distance"].where(found, np.inf).astype("float32"),
         flagged=False,
+        clean_margin=np.nan,
+        margin=np.nan,
+        step=-1,
         forward_passes=np.where(reached, 2, 11),
         backward_passes=np.where(reached, 1, 10),
     )

@@ -18,6 +18,7 @@ from robench.report import (
 from robench.report.escaping import csv
 from robench.report.methods import methods_tex, paragraphs
 from robench.report.study import arrange
+from robench.spec.attack import spec_of
 from robench.store import Check, Manifest, Run
 
 N = 100
@@ -33,6 +34,7 @@ def run_of(broken, model="net", attack="bim", n=N, finished=None, columns=(), **
         "eps": list(broken),
         "target": "none",
         "seed": 0,
+        "revision": str(spec_of({"name": attack}).revision),
         "precision": "fp32",
     }
     pairs = [(image, eps) for image in range(n) for eps in broken]
@@ -184,7 +186,7 @@ def test_namesakes_are_told_apart():
     ]
     assert names(run_of(broken), run_of(broken, seed=1))[1] == "net / bim (seed=1)"
     assert names(run_of(broken), run_of({0.3: []}))[1] == "net / bim (eps=0.3)"
-    assert names(run_of(broken), run_of(broken, variant="a=1"))[1] == "net / bim (a=1)"
+    assert names(run_of(broken), run_of(broken, weights="b", variant="a=1"))[1] == "net (a=1) / bim"
     swept = [run_of(broken, model, variant=f"model={model}") for model in "ab"]
     assert names(*swept) == ["a / bim", "b / bim"]
 
@@ -244,8 +246,8 @@ def test_methods_state_the_settings_and_whose_attack_it_is():
         run_of({8 / 255: []}, attack="auto"),
     ]
     text = " ".join(methods_tex(paragraphs(arrange(runs))).split())
-    assert r"\cite{madry2018towards} (untargeted, 25 steps, step size 2/255, novel = 3, " in text
-    for phrase in ("seed 7", "100 images", "8/255", "implementation of the Auto", "own cascade"):
+    assert r"\cite{madry2018towards}, using 25 steps, a step size of 2/255 and novel = 3." in text
+    for phrase in ("seed 7", "100 test images", "8/255", "standard AutoAttack", "not AutoAttack"):
         assert phrase in text
 
 

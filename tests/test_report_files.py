@@ -59,7 +59,9 @@ def test_every_table_and_text_carries_the_failed_check(report):
     assert len(paths) == 12
     for path in paths:
         text = " ".join(path.read_text(encoding="utf-8").split())
-        assert "Rows sum to 1. Next: Return logits." in text, path.name
+        assert "softmax output" in text, path.name
+        advises = "Rows sum to 1. Next: Return logits." in text
+        assert advises == (path.suffix in (".csv", ".html")), path.name
 
 
 def test_figures_come_in_both_formats_without_type_3_fonts(report):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from robench.report import accuracy_figure, refresh_report, summarise, terminal_table
+from robench.report.files import check_destination
 from robench.run.stored_run import StoredRun
 from robench.store import Run, Store
 
@@ -24,7 +25,7 @@ class Result:
 
     @cached_property
     def runs(self) -> list[Run]:
-        return [stored.store.run(stored.manifest) for stored in self._stored_runs]
+        return [stored.store.run(stored.manifest).as_asked() for stored in self._stored_runs]
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -49,6 +50,7 @@ class Result:
 
     def save(self, folder: str | Path) -> None:
         """Write records, manifests and the whole report, beside any runs already there."""
+        check_destination(folder)
         store = Store(folder)
         for stored in self._stored_runs:
             manifest, images = stored.manifest, stored.pair.identities

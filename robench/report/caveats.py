@@ -1,59 +1,96 @@
 """What a reader must be told beside a figure, worded once for every output."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from robench.report.curves import Curve, ShownModel
+from robench.report.curves import Curve, outdated
 from robench.report.study import RunGroup
+from robench.store import Check
 
 THIN = "†"
 THIN_NOTE = "Not all of the model's attacks were run at this radius, so the figure may be too high."
+MARKS = {
+    "unreliable": "failed a check ({checks}), so the figure may be too high",
+    "partial": "not all images have been evaluated yet",
+    "outdated": "made by an earlier version of the attack",
+}
 
 
-def marked(model: ShownModel, curves: Iterable[Curve], label: str | None = None) -> str:
-    """The model's name, or `label`, with what is wrong with these curves of it."""
-    marks = ["unreliable"] if model.failed else []
-    marks += ["partial"] if any(curve.missing for curve in curves) else []
-    return (label or model.label) + (f" [{', '.join(marks)}]" if marks else "")
+def marks_of(curves: Sequence[Curve]) -> list[str]:
+    applies = (
+        any(curve.failed for curve in curves),
+        any(curve.missing for curve in curves),
+        any(all(outdated(run.manifest) for run in one.runs) and one.hits[-1] for one in curves),
+    )
+    return [mark for mark, there in zip(MARKS, applies, strict=True) if there]
+
+
+def marked(label: str, curves: Sequence[Curve]) -> str:
+    """`label`, with what is wrong with these curves."""
+    return f"{label} [{', '.join(marks)}]" if (marks := marks_of(curves)) else label
 
 
 def model_label(curve: Curve) -> str:
-    return marked(curve.model, [curve])
+    return marked(curve.model.label, [curve])
 
 
-def failures(curve: Curve) -> str:
+def legend(curves: Sequence[Curve]) -> list[str]:
+    """What the marks mean, fit for a paper."""
+    checks = "; ".join(dict.fromkeys(check.name for curve in curves for check in curve.failed))
+    notes = [f"{one.title()}: {MARKS[one].format(checks=checks)}." for one in marks_of(curves)]
+    if skipped := max(curve.skipped for curve in curves):
+        notes.append(f"Unreadable images skipped: {skipped:,}.")
+    return notes
+
+
+def failures(checks: Iterable[Check]) -> str:
     return " ".join(
-        f"Failed check “{check.name}”: {_sentence(check.evidence)}"
-        + (f" Next: {_sentence(check.next)}" if check.next else "")
-        for check in curve.model.failed
+        f"Failed check “{same.name}”: {_sentence(same.evidence)}"
+        + (f" Next: {_sentence(same.next)}" if same.next else "")
+        for same in {(check.name, check.eps): check for check in checks}.values()
     )
 
 
-def warnings(curves: Iterable[Curve]) -> list[str]:
+def warnings(group: RunGroup) -> list[str]:
+    """With evidence and advice, for the terminal and the page."""
     notes = []
-    for curve in curves:
-        if curve.model.failed:
-            notes.append(f"{curve.model.label} is unreliable. {failures(curve)}")
-        for run in curve.runs:
-            total = run.manifest.data["n"]
-            if run.missing:
+    for worst in group.worst:
+        curves, name = [one for one in group.curves if one.model is worst.model], worst.model.label
+        if failed := worst.failed or [check for curve in curves for check in curve.failed]:
+            weak = ", ".join(dict.fromkeys(curve.attack for curve in curves if curve.failed))
+            where = "" if worst.failed else f" under {weak}, though not in its worst case"
+            notes.append(f"{name} is unreliable{where}. {failures(failed)}")
+        for curve in curves:
+            manifest, total = curve.manifest, curve.manifest.data["n"]
+            if manifest.escalated:
+                notes.append(f"{name} also met {curve.attack}: {_sentence(manifest.escalated)}")
+            notes += [f"{name}: {_sentence(sentence)}" for sentence in manifest.masking]
+            if curve.missing:
                 notes.append(
-                    f"{curve.model.label} under {run.manifest.attack['name']} is partial: "
-                    f"{run.missing:,} of {total:,} images are still to be evaluated. Repeat "
-                    "its command to finish it."
+                    f"{name} under {curve.attack} is partial: {curve.missing:,} of {total:,} "
+                    "images are still to be evaluated. Repeat its command to finish it."
                 )
-            if run.skipped:
+            if outdated(manifest):
                 notes.append(
-                    f"{run.skipped:,} of {total:,} images could not be read. They were skipped, "
+                    f"{name} met an earlier {curve.attack}. Repeat its command to renew it."
+                )
+            if curve.skipped:
+                notes.append(
+                    f"{curve.skipped:,} of {total:,} images could not be read. They were skipped, "
                     "and are in no denominator."
                 )
     return list(dict.fromkeys(notes))
 
 
-def uneven_attacks(group: RunGroup) -> list[str]:
-    if not group.uneven:
-        return []
-    each = "; ".join(f"{one.model.label}: {group.attack_names(one)}" for one in group.worst)
-    return [f"The models met different attacks ({each})."]
+def worst_case_notes(group: RunGroup) -> list[str]:
+    notes = []
+    if any(curve.borrowed for curve in group.worst):
+        notes.append(
+            "Breaks from earlier runs and from other selections of these images count too."
+        )
+    if group.uneven:
+        each = "; ".join(f"{one.model.label}: {group.attack_names(one)}" for one in group.worst)
+        notes.append(f"The models met different attacks ({each}).")
+    return notes + shared_spaces(group.curves)
 
 
 def shared_spaces(curves: Iterable[Curve]) -> list[str]:

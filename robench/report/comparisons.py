@@ -50,7 +50,7 @@ def like_for_like(block: Block, radius: float) -> bool:
 
 def leaders(block: Block, radius: float) -> list[Curve]:
     """The best and those not significantly worse. None, unless the contest is a fair one."""
-    entrants = [curve for curve in _finished(block, radius) if not curve.model.failed]
+    entrants = [curve for curve in _finished(block, radius) if not curve.failed_at(radius)]
     if len(entrants) < 2 or not like_for_like(block, radius):
         return []
     scores = {curve: np.count_nonzero(curve.correct[radius]) for curve in entrants}

@@ -5,7 +5,7 @@ import unicodedata
 
 import pandas as pd
 
-from robench.report.naming import NORM_SYMBOLS
+from robench.spec.norms import NORM_NAMES, norm_latex, norm_symbol
 
 LATEX = {
     **{character: rf"\{character}" for character in "&%$#_{}"},
@@ -22,8 +22,7 @@ LATEX = {
     "”": "''",
     "`": "{`}",
     "--": "-{}-{}",
-    NORM_SYMBOLS["linf"]: r"$\ell_\infty$",
-    NORM_SYMBOLS["l2"]: r"$\ell_2$",
+    **{norm_symbol(norm): norm_latex(norm) for norm in NORM_NAMES},
     "ε": r"$\varepsilon$",
     "∞": r"$\infty$",
     "\N{MULTIPLICATION SIGN}": r"$\times$",
@@ -57,7 +56,9 @@ def code_point(character: str) -> str:
 def latex(text: str) -> str:
     text = unicodedata.normalize("NFC", one_line(text))
     return re.sub(
-        "|".join([*NORM_SYMBOLS.values(), "--", "."]), lambda match: _latex_symbol(match[0]), text
+        "|".join([*map(norm_symbol, NORM_NAMES), "--", "."]),
+        lambda match: _latex_symbol(match[0]),
+        text,
     )
 
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robench.report.curves import grouped
 from robench.report.plots import accuracy_plot, attacks_plot, success_plot, transfer_heatmap
-from robench.report.study import RunGroup, arrange, grouped
+from robench.report.study import RunGroup, arrange
 from robench.store import Run, digest
 
 if TYPE_CHECKING:

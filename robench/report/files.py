@@ -1,5 +1,6 @@
 """Writing a whole report into a folder."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,13 +13,25 @@ from robench.report.methods import methods_bib, methods_tex, paragraphs
 from robench.report.page import page
 from robench.report.study import RunGroup, arrange
 from robench.report.tables import class_tables, result_tables
-from robench.store import Run, write_atomically
+from robench.store import Run, refuse_foreign, write_files
 
 ATTEMPTS = 3  # a job that is still adding records will write its own report
-INDEX = ".report-files"  # what the last report wrote, so that nothing else is ever removed
+ALWAYS = [
+    *("summary.csv", "area.csv", "comparisons.csv", "methods.tex", "methods.bib", "report.html"),
+    *(f"{stem}.{kind}" for stem in ("table", "per_class") for kind in ("csv", "md", "tex")),
+    *("accuracy.png", "accuracy.pdf"),
+]
+SOMETIMES = re.compile(r"(transfer|targeted_success|attacks_\w*)\.(csv|png|pdf)")
 
 
-def refresh_report(folders: Sequence[str | Path], out: str | Path) -> list[Run]:
+def check_destination(out: str | Path) -> None:
+    """Refuse, before any work, a folder in which a report would overwrite the user's files."""
+    refuse_foreign(out, ALWAYS)
+
+
+def refresh_report(
+    folders: Sequence[str | Path], out: str | Path, gallery: bool = True
+) -> list[Run]:
     """Report these folders' runs, again if a job that shares one has added to it meanwhile."""
 
     def stored() -> set[Path]:
@@ -26,26 +39,19 @@ def refresh_report(folders: Sequence[str | Path], out: str | Path) -> list[Run]:
 
     for _ in range(ATTEMPTS):
         before, runs = stored(), load_runs(folders)
-        write_report(runs, out)
+        write_report(runs, out, gallery)
         if stored() == before:
             break
     return runs
 
 
-def write_report(runs: Sequence[Run], out: str | Path) -> None:
+def write_report(runs: Sequence[Run], out: str | Path, gallery: bool = True) -> None:
     """Write every file that applies, and remove those of an earlier report that no longer do."""
-    out, files = Path(out).expanduser(), _contents(arrange(runs))
-    if (out / INDEX).is_file():
-        stale = set((out / INDEX).read_text(encoding="utf-8").splitlines()) - set(files)
-        for path in out.iterdir():
-            if path.name in stale:
-                path.unlink(missing_ok=True)
-    write_atomically(out / INDEX, "\n".join(files) + "\n")
-    for name, content in files.items():
-        write_atomically(out / name, content)
+    check_destination(out)
+    write_files(out, _contents(arrange(runs), gallery), replaces=SOMETIMES.fullmatch)
 
 
-def _contents(groups: list[RunGroup]) -> dict[str, bytes | str]:
+def _contents(groups: list[RunGroup], gallery: bool) -> dict[str, bytes | str]:
     from robench.report.drawing import render
 
     results, classes = result_tables(groups), class_tables(groups)
@@ -69,5 +75,5 @@ def _contents(groups: list[RunGroup]) -> dict[str, bytes | str]:
     for stem, figure in report_figures(groups):
         files[f"{stem}.png"] = pictures[stem] = render(figure, "png")
         files[f"{stem}.pdf"] = render(figure, "pdf")
-    files["report.html"] = page(groups, results + classes, comparisons, pictures, methods)
+    files["report.html"] = page(groups, results + classes, comparisons, pictures, methods, gallery)
     return files

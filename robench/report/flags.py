@@ -1,16 +1,19 @@
-"""The checks that follow from records alone."""
+"""The checks that follow from records alone, and which checks bear on which run."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from robench.report.curves import adaptive, grouped, outdated, per_radius
 from robench.spec.radii import radius_labels
 from robench.store import Check, Run
 
 TOLERANCE = 0.005
 ROUNDING = 1e-9
-NEXT_STEP = "Evaluate with attack=auto, and put this model through python -m robench check."
+NEXT_STEP = "attack=auto, and put this model through python -m robench check"
 
 
 def rising_accuracy(
@@ -46,19 +49,49 @@ def flagged_survivors(survivors: int, images: int) -> Check:
     return Check(name, "pass", evidence)
 
 
-def checks_of(run: Run) -> list[Check]:
+def bearing_checks(runs: Sequence[Run]) -> dict[int, list[Check]]:
+    """By `id(run)`. An adaptive attack answers only for itself; any other for its model too."""
+    bearing = {}
+    for same in grouped(runs, lambda run: run.manifest.model["hash"]):
+        found = [(run, check) for run in same for check in _own_checks(run)]
+        listed = [(run, check) for run in same for check in run.checklist]
+        tried = [run.manifest.attack for run in same if not outdated(run.manifest)]
+        for run in same:
+            name, norm = run.manifest.attack["name"], run.manifest.norm
+            own = [one for by, one in found if by is run]
+            own += [one for by, one in listed if (one.attack, by.manifest.norm) == (name, norm)]
+            others = [one for by, one in found + listed if not one.eps or by.manifest.norm == norm]
+            if adaptive(run.manifest):
+                checks = [one for one in own if one.status != "bypassed"]
+            else:
+                checks = own + [one for one in others if not one.this_run_only]
+            bearing[id(run)] = [_advised(check, tried) for check in dict.fromkeys(checks)]
+    return bearing
+
+
+def _advised(check: Check, tried: list[dict[str, Any]]) -> Check:
+    """Without the advice to run an attack that has been run."""
+    left = parts = re.split(r", (?:or|and) ", check.next)
+    for attack in tried:
+        done = "|".join(re.escape(f" attack.{key}={value}") for key, value in attack.items())
+        pattern = rf".*\battack={re.escape(attack['name'])}\b(?!.*attack=)(?:{done})*\.? ?"
+        left = [re.sub(pattern, "", part) if "attack=" in part else part for part in left]
+    return check if left == parts else replace(check, next=", or ".join(filter(None, left)))
+
+
+def _own_checks(run: Run) -> list[Check]:
     """The run's stored checks and those that its records give."""
-    manifest, records = run.manifest, run.records
+    manifest = run.manifest
     # Images made on another model say nothing about this one's gradients.
     foreign = manifest.source and manifest.source["hash"] != manifest.model["hash"]
-    if foreign or records.empty:
+    if foreign or run.records.empty:
         return manifest.checks
-    accuracy = records.groupby("eps")["correct"].mean()
-    images = len(records) // len(accuracy)
-    untested = (records["flagged"] & records["correct"]).to_numpy().reshape(images, -1)
-    derived = [flagged_survivors(int(untested.any(axis=1).sum()), images)]
+    correct, flagged = per_radius(run, "correct"), per_radius(run, "flagged")
+    untested = np.any([correct[radius] & flagged[radius] for radius in correct], axis=0)
+    derived = [flagged_survivors(int(untested.sum()), len(untested))]
     if manifest.target == "none":
-        rising = rising_accuracy(list(accuracy.index), list(accuracy), manifest.norm, images)
+        accuracies = [row.mean() for row in correct.values()]
+        rising = rising_accuracy(list(correct), accuracies, manifest.norm, len(untested))
         # Early stopping carries breaks upwards, so passing would prove nothing.
         if rising.status == "fail" or not manifest.attack.get("early_stop"):
             derived.append(rising)

@@ -1,59 +1,51 @@
-"""The methods text: a paragraph for each set of images and norm."""
+"""The methods text: a paragraph for each set of images and norm, in the order that papers use."""
 
 import textwrap
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
-from robench.report import caveats, references
-from robench.report.curves import Curve, attack_key, radii_of
+from robench.report import caveats
+from robench.report.curves import Curve, attack_key, grouped, outdated
 from robench.report.escaping import latex, latex_file
-from robench.report.naming import NORM_SYMBOLS, length
-from robench.report.references import Reference
-from robench.report.study import RunGroup, grouped
+from robench.report.naming import length, typed_settings
+from robench.report.study import RunGroup
+from robench.spec.attack import attack_specs, spec_of
+from robench.spec.norms import norm_symbol
 from robench.spec.radii import radius_labels
-from robench.store import Manifest
+from robench.store import Check, Manifest
+
+
+@dataclass(frozen=True)
+class Reference:
+    key: str
+    authors: str  # separated by commas
+    title: str
+    venue: str
+    year: int
+
+    @property
+    def bibtex(self) -> str:
+        authors = " and ".join(map(latex, self.authors.split(", ")))
+        return (
+            f"@inproceedings{{{self.key},\n  author = {{{authors}}},\n"
+            f"  title = {{{{{latex(self.title)}}}}},\n  booktitle = {{{latex(self.venue)}}},\n"
+            f"  year = {{{self.year}}},\n}}\n"
+        )
+
 
 Text = list[str | Reference]
-
-ATTACKS: dict[str, Text] = {
-    "fgsm": ["FGSM", references.FGSM],
-    "bim": ["BIM", references.BIM],
-    "pgd": ["PGD", references.PGD],
-    "mifgsm": ["MI-FGSM", references.MOMENTUM],
-    "apgd": ["APGD", references.AUTOATTACK],
-    "square": ["Square Attack", references.SQUARE],
-    "fab": ["FAB", references.FAB],
-    "fmn": ["FMN", references.FMN],
-    "autoattack": [
-        "robench's implementation of the AutoAttack protocol",
-        references.AUTOATTACK,
-        ", not the original code",
-    ],
-    "auto": ["auto, robench's own cascade of attacks, which is not AutoAttack"],
-    "custom": ["a custom attack"],
-    "score": ["adversarial images made elsewhere and only scored here"],
-}
-# Left unsaid where they are zero, which turns them off.
-OPTIONS: dict[str, Text] = {
-    "random_start": ["random start"],
-    "targets": ["{} target classes"],
-    "momentum": ["momentum {}"],
-    "diversity": ["input diversity with probability {}", references.DIVERSITY],
-    "smoothing": ["translation-invariant smoothing over {} pixels", references.TRANSLATION],
-}
-LOSSES = {"ce": "cross-entropy", "mse": "squared-error", "dlr": "DLR"}
 TARGETS = {
-    "none": "untargeted",
-    "random": "targeted at a random wrong class",
-    "least_likely": "targeted at the least likely class",
-    "runner_up": "targeted at the likeliest wrong class",
-    "dataset": "targeted at the data set's own targets",
+    "random": "a random wrong class",
+    "least_likely": "the least likely class",
+    "runner_up": "the likeliest wrong class",
+    "dataset": "the data set's own targets",
 }
 
 
 def paragraphs(groups: list[RunGroup]) -> list[Text]:
     return [
-        [*_setting(group), *_attacks(group), _scoring(group), _checks(group)] for group in groups
+        [_setting(group), *_attacks(group), _scoring(group), _checks(group)] for group in groups
     ]
 
 
@@ -73,111 +65,134 @@ def methods_bib(texts: list[Text]) -> str:
     return "\n".join(reference.bibtex for reference in cited(texts))
 
 
-def _setting(group: RunGroup) -> Text:
+def _setting(group: RunGroup) -> str:
     data = group.curves[0].manifest.data
-    split = f" ({data['split']} split)" if data.get("split") else ""
-    versions = _listed(one.manifest.environment.get("robench", "") for one in group.curves)
-    text = (
-        f"We evaluate {_models(group.curves)} on {data['n']:,} images of {group.dataset}{split} "
-        f"with {f'robench {versions}'.strip()}. "
-    )
+    images = f"{data['n']:,} {data.get('split') or ''}".strip()
+    text = f"We evaluate {_models(group.curves)} on {images} images of {group.dataset}. "
     for same in grouped(group.direct, lambda curve: curve.manifest.model.get("preprocessing")):
         if preprocessing := same[0].manifest.model.get("preprocessing"):
-            text += f"Preprocessing for {_models(same)}: {preprocessing}. "
-    return [
-        f"{text}Perturbations are bounded in the {NORM_SYMBOLS[group.norm]} norm and apply to "
-        "pixels in [0,1], after any resizing and cropping and before normalisation. "
-    ]
+            text += f"Preprocessing for {_who(group, same)}: {preprocessing}. "
+    return (
+        f"{text}Perturbations are bounded by ε = {_radii(group.curves)} in the "
+        f"{norm_symbol(group.norm)} norm, on pixels in [0,1] after any resizing and cropping and "
+        "before normalisation. "
+    )
 
 
 def _attacks(group: RunGroup) -> Text:
     def test(curve: Curve) -> tuple[object, ...]:
-        own = replace(curve.manifest, source=None)
-        return attack_key(own), bool(curve.manifest.source), tuple(radii_of(curve.runs[0]))
+        return attack_key(replace(curve.manifest, source=None)), not curve.manifest.source
 
     text: Text = []
     for same in grouped(group.curves, test):
-        manifest = same[0].manifest
-        name = manifest.attack["name"]
-        everyone = len({curve.model for curve in same}) == len(group.worst) > 1
-        text.append(f"We attack {'each model' if everyone else _models(same)} with ")
-        text += ATTACKS.get(name, [f"the custom attack {name}"])
-        target = TARGETS.get(manifest.target, f"targeted at class {manifest.target}")
-        radii = _listed(radius_labels(radii_of(same[0].runs[0]), group.norm))
-        text += [f" ({target}", *_settings(manifest), f", seed {manifest.seed}) at ε = {radii}; "]
-        text.append(
-            "any confirmed iterate counts, at its radius and all larger ones. "
-            if manifest.attack.get("early_stop")
-            else "only the final image counts, at each radius on its own. "
-        )
+        manifest, spec = same[0].manifest, spec_of(same[0].manifest.attack)
+        text.append(f"We {'also ' if text else ''}attack {_who(group, same)} with ")
+        text.append("an earlier version of " * outdated(manifest))
+        if "images_hash" in manifest.attack:
+            text.append("adversarial images that were made elsewhere")
+        else:
+            text += [spec.prose.format(**manifest.attack), *_references(spec.cites)]
+        if manifest.target != "none":
+            text.append(f", aimed at {TARGETS.get(manifest.target, f'class {manifest.target}')}")
+        text += _settings(manifest)
+        text.append(f", at ε = {_radii(same)}. " if _radii(same) != _radii(group.curves) else ". ")
         if manifest.source:
             text.append("To measure transfer, each model's images are scored on all models. ")
         if manifest.export:
-            text.append(f"Images are judged as exported to {manifest.export.upper()}. ")
+            text.append(f"Its images are judged as exported to {manifest.export.upper()}. ")
+        for curve in same:
+            text += [f"For {curve.model.label}: {one} " for one in curve.manifest.masking]
     return text
 
 
 def _settings(manifest: Manifest) -> Text:
-    settings, text = manifest.attack, list[str | Reference]()
-    for key, value in settings.items():
-        overridden = key == "relative_step" and settings.get("step_size") is not None
-        if key in ("name", "early_stop") or value in (None, {}) or overridden:
+    spec, phrases = spec_of(manifest.attack), list[Text]()
+    for key, value in typed_settings(manifest).items():
+        rule = spec.rule(key)
+        if value is None and rule.get("length") and "relative_step" in manifest.attack:
+            value = f"{manifest.attack['relative_step']:.3g}ε"
+        # Zero turns an option off, and one draw or restart goes without saying.
+        if not value or key == "early_stop":
             continue
-        if key in OPTIONS:
-            phrase, *citation = OPTIONS[key]
-            text += [", " + str(phrase).format(value), *citation] if value else []
-        elif key == "step_size":
-            text.append(f", step size {length(value, manifest.norm)}")
-        elif key == "relative_step":
-            text.append(f", step size {value:g}ε")
-        elif key == "loss":
-            text.append(f", {LOSSES.get(value, value)} loss")
-        elif key == "eot":
-            text += [f", gradients averaged over {value} draws"] if value > 1 else []
-        elif key in ("steps", "restarts"):
-            steps = ("query", "queries") if settings["name"] == "square" else ("step", "steps")
-            one, many = steps if key == "steps" else ("run", "runs")
-            text.append(f", {value} {one if value == 1 else many}")
-        else:
-            text.append(f", {key} = {value}")
-    return text
+        says = rule.get("says_one") if value == 1 and rule["type"] == "int" else rule.get("says")
+        shown = rule.get("choices", {}).get(str(value), value)
+        if says or rule["type"] == "any":
+            phrase = says.format(shown) if says else f"{key} = {value}"
+            phrases.append([phrase, *_references(rule.get("cites", []))])
+    joints = [", using ", *[", "] * (len(phrases) - 2), " and "]
+    return [part for joint, one in zip(joints, phrases, strict=False) for part in (joint, *one)]
+
+
+def _references(cites: list[Any]) -> list[Reference]:
+    works = [one for spec in attack_specs().values() for one in spec.cites if isinstance(one, dict)]
+    by_key = {work["key"]: work for work in works}
+    return [Reference(**(by_key[one] if isinstance(one, str) else one)) for one in cites]
 
 
 def _scoring(group: RunGroup) -> str:
+    manifests = [curve.manifest for curve in group.curves]
+    final = [one for one in group.direct if not one.manifest.attack.get("early_stop")]
+    versions = _listed(one.environment.get("robench", "") for one in manifests)
     sentences = [
-        "Every break is confirmed by the unmodified float32 model, inside the ball and [0,1].",
-        "Accuracy is the share of all evaluated images that are classified correctly when clean "
-        "and not broken; it is an upper bound on the true robust accuracy on these images.",
+        "An image counts as robust if it is classified correctly when clean and the attack finds "
+        "no adversarial example for it, so these accuracies are upper bounds.",
+        "Every adversarial example is confirmed by the unmodified float32 model.",
+        bool(final) and f"For {_listed(one.attack for one in final)}, only the final image counts.",
+        group.blocks is not group.by_attack
+        and "In the worst case, an image must withstand every attack at that radius and at all "
+        "smaller ones.",
+        *caveats.worst_case_notes(group),
+        any(curve.targeted for curve in group.curves)
+        and "Targeted success is the share predicted as their target, among the images whose "
+        "label is not the target.",
+        "Intervals are 95% Wilson intervals.",
+        len(group.worst) > 1
+        and "Models that met the same attacks are compared by exact McNemar tests, with Holm's "
+        "correction over the pairs at each radius.",
+        f"The evaluation uses {f'robench {versions}'.strip()} with seed "
+        f"{_listed(str(one.seed) for one in manifests)}.",
     ]
-    if group.blocks is not group.by_attack:
-        sentences.append(
-            "In the worst case, an image counts only if no attack broke it at that radius or a "
-            "smaller one."
-        )
-    if any(curve.targeted for curve in group.curves):
-        sentences.append(
-            "Targeted success is the share predicted as their target, among the images whose "
-            "label is not the target."
-        )
-    sentences.append("Intervals are 95% Wilson intervals.")
-    if len(group.worst) > 1:
-        sentences.append(
-            "Models that met the same attacks are compared by exact McNemar tests, with Holm's "
-            "correction over the pairs at each radius."
-        )
-    sentences += caveats.uneven_attacks(group) + caveats.shared_spaces(group.curves)
-    return " ".join(sentences) + " "
+    return "".join(f"{one} " for one in sentences if one)
 
 
 def _checks(group: RunGroup) -> str:
-    def passed(curve: Curve) -> str:
-        return ", ".join(f"“{one.name}”" for one in curve.model.checks if one.status == "pass")
+    def tested(check: Check) -> str:
+        radius = f" at ε = {length(check.eps, group.norm)}" if check.eps else ""
+        return (
+            check.name
+            + radius
+            + (f" on {check.images:,} images" if check.images and radius else "")
+        )
+
+    def outcome(curve: Curve) -> str:
+        failed = {
+            (one.name, one.eps): one for one in curve.checks if one.status in ("fail", "bypassed")
+        }
+        passed = [c for c in curve.checks if c.status == "pass" and (c.name, c.eps) not in failed]
+        kinds = {"passed": passed, "did not pass": list(failed.values())}
+        said = [
+            f"{verb} the checks for {_listed(map(tested, some))}"
+            for verb, some in kinds.items()
+            if some
+        ]
+        return ", but ".join(said)
 
     sentences = [
-        f"Checks for false robustness passed by {_models(same)}: {passed(same[0]) or 'none'}."
-        for same in grouped(group.worst, passed)
+        f"As for signs of false robustness, {_who(group, same)} {outcome(same[0])}."
+        for same in grouped(group.worst, outcome)
+        if outcome(same[0])
     ]
-    return " ".join(sentences + caveats.warnings(group.curves))
+    return " ".join(sentences + caveats.legend(group.curves))
+
+
+def _radii(curves: list[Curve]) -> str:
+    radii = sorted({radius for curve in curves for radius in curve.correct} - {0}) or [0]
+    return _listed(radius_labels(radii, curves[0].manifest.norm))
+
+
+def _who(group: RunGroup, curves: list[Curve]) -> str:
+    everyone = len({curve.model for curve in curves}) == len(group.worst)
+    return _models(curves) if not everyone else "each model" if group.worst[1:] else "the model"
 
 
 def _models(curves: list[Curve]) -> str:

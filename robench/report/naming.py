@@ -1,62 +1,79 @@
 """Short names, with whatever tells namesakes apart."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any
 
-from robench.report.curves import attack_key, radii_of
+from robench.report.curves import attack_key, grouped, model_key, outdated, radii_of
 from robench.spec.radii import radius_labels
 from robench.store import Manifest, Run
 
-NORM_SYMBOLS = {"linf": "\N{SCRIPT SMALL L}∞", "l2": "\N{SCRIPT SMALL L}₂"}
+DERIVED = ("relative_step", "state")  # as are the hashes: the user never typed them
 
 
-def model_labels(manifests: Sequence[Manifest]) -> dict[tuple[str, str], str]:
-    """By name and hash."""
-    variants: dict[tuple[str, str], str] = {}
-    for manifest in manifests:
-        for model in filter(None, (manifest.model, manifest.source)):
-            variants.setdefault((model["name"], model["hash"]), manifest.variant)
+def model_labels(manifests: Sequence[Manifest]) -> dict[tuple[str, str, str], str]:
+    """By `model_key`."""
+    models = {model_key(one.model): (one.model, one.variant) for one in manifests}
+    scored = {key[:2] for key in models}
+    for source in filter(None, (one.source for one in manifests)):
+        models |= {} if model_key(source)[:2] in scored else {model_key(source): (source, "")}
     labels = {}
-    for (name, weights), variant in variants.items():
-        others = [variants[key] for key in variants if key[0] == name and key[1] != weights]
-        detail = variant if variant and variant not in others else weights[:8]
-        labels[name, weights] = _detailed(name, [detail] if others else [])
+    for keys in grouped(models, lambda key: key[0]):
+        same = [models[key] for key in keys]
+        places = _endings([PurePath(model.get("place") or "") for model, _ in same])
+        details = _first_that_differ(
+            [", ".join(f"{k}={v}" for k, v in model.get("tags", {}).items()) for model, _ in same],
+            [place.removesuffix(PurePath(place).suffix) for place in places],
+            [variant for _, variant in same],
+            [model["hash"][:8] for model, _ in same],
+        )
+        for key, detail in zip(keys, details, strict=True):
+            labels[key] = detail if detail.endswith(f"/{key[0]}") else _detailed(key[0], [detail])
     return labels
 
 
 def data_labels(manifests: Sequence[Manifest]) -> dict[str, str]:
     """By the hash of the images."""
-    sets = {manifest.data["hash"]: manifest.data for manifest in manifests}
+    sets = {one.data["hash"]: one.data for one in sorted(manifests, key=lambda one: one.created)}
     labels = {}
-    for key, data in sets.items():
-        namesakes = [other for other in sets.values() if other["name"] == data["name"]]
-        facts = [{k: one.get(k) for k in ("split", "source", "n")} for one in namesakes]
-        own = facts[namesakes.index(data)]
-        details = _differences(own, facts) + ([key[:8]] if facts.count(own) > 1 else [])
-        labels[key] = _detailed(data["name"], details)
+    for same in grouped(sets.values(), lambda data: data.get("title") or data["name"]):
+        name = same[0].get("title") or same[0]["name"]
+        places = _endings([PurePath(data.get("place") or data.get("path") or "") for data in same])
+        facts = [{"split": data.get("split"), "n": data["n"]} for data in same]
+        settings = [
+            {k: v for k, v in data.items() if k not in ("hash", "path", "place")} for data in same
+        ]
+        details = _first_that_differ(
+            places,
+            [", ".join(_differences(one, facts)) for one in facts],
+            [", ".join(_differences(one, settings)) for one in settings],
+            [data["hash"][:8] for data in same],
+        )
+        for data, detail in zip(same, details, strict=True):
+            repeats_name = f"/{name}" in detail
+            labels[data["hash"]] = detail if repeats_name else _detailed(name, [detail])
     return labels
 
 
 def attack_labels(runs: Sequence[Run]) -> list[str]:
     """For runs on the same images in one norm."""
-    labels = []
-    for run in runs:
-        own = run.manifest
-        namesakes = [
-            other
-            for other in runs
-            if other.manifest.attack["name"] == own.attack["name"]
-            and bool(other.manifest.source) == bool(own.source)
-        ]
-        details = _differences(_settings(own), [_settings(one.manifest) for one in namesakes])
-        repeats = [other for other in namesakes if _test(other.manifest) == _test(own)]
-        if len(repeats) > 1:
-            circumstances = list(map(_circumstances, repeats))
-            details += _differences(_circumstances(run), circumstances)
-            if circumstances.count(_circumstances(run)) > 1 and own.variant:
-                details.append(own.variant)
-        labels.append(_detailed(own.attack["name"], details))
-    return labels
+    labels = {}
+    for same in grouped(runs, lambda run: (run.manifest.attack["name"], not run.manifest.source)):
+        settings = {attack_key(run.manifest): _settings(run.manifest) for run in same}
+        for key, own in settings.items():
+            tests = [run for run in same if attack_key(run.manifest) == key]
+            details = _differences(own, list(settings.values()))
+            for repeats in grouped(tests, lambda run: model_key(run.manifest.model)):
+                circumstances = list(map(_circumstances, repeats))
+                for run, facts in zip(repeats, circumstances, strict=True):
+                    more = _differences(facts, circumstances)
+                    labels[id(run)] = _detailed(run.manifest.attack["name"], details + more)
+    # What is left is the user's own code in several versions.
+    for same in grouped(runs, lambda run: (labels[id(run)], str(run.manifest.source))):
+        versions = list(dict.fromkeys(attack_key(run.manifest) for run in same))
+        for run in same if len(versions) > 1 else []:
+            labels[id(run)] += f" #{versions.index(attack_key(run.manifest)) + 1}"
+    return [labels[id(run)] for run in runs]
 
 
 def with_target(label: str, manifest: Manifest) -> str:
@@ -70,21 +87,52 @@ def length(value: float, norm: str) -> str:
     return radius_labels([value], norm)[0]
 
 
-def _settings(manifest: Manifest) -> dict[str, Any]:
-    settings: dict[str, Any] = manifest.attack | {"seed": manifest.seed, "export": manifest.export}
+def typed_settings(manifest: Manifest) -> dict[str, Any]:
+    """The attack's settings that a user can type, as they would."""
+    given = manifest.attack | manifest.attack.get("args", {})
+    settings = {
+        key: value
+        for key, value in given.items()
+        if key not in (*DERIVED, "name", "args") and not key.endswith("_hash")
+    }
     if isinstance(settings.get("step_size"), float):
         settings["step_size"] = length(settings["step_size"], manifest.norm)
-    return settings | {"target": None if manifest.target == "none" else manifest.target}
+    return settings
 
 
-def _test(manifest: Manifest) -> tuple[str, ...]:
-    return manifest.model["name"], manifest.model["hash"], attack_key(manifest)
+def _settings(manifest: Manifest) -> dict[str, Any]:
+    return typed_settings(manifest) | {
+        "seed": manifest.seed,
+        "export": manifest.export,
+        "target": None if manifest.target == "none" else manifest.target,
+        "revision": manifest.revision if outdated(manifest) else None,
+    }
 
 
 def _circumstances(run: Run) -> dict[str, Any]:
-    manifest = run.manifest
-    radii = ",".join(radius_labels(radii_of(run), manifest.norm))
-    return {"precision": manifest.precision, "eps": radii}
+    radii = ",".join(radius_labels(radii_of(run), run.manifest.norm))
+    return {"precision": run.manifest.precision, "eps": radii}
+
+
+def _endings(paths: list[PurePath]) -> list[str]:
+    """The shortest last part of each path that no other path ends in."""
+
+    def ending(parts: tuple[str, ...]) -> tuple[str, ...]:
+        others = [path.parts for path in paths if path.parts != parts]
+        tails = (parts[-size:] for size in range(1, len(parts)))
+        return next((t for t in tails if all(one[-len(t) :] != t for one in others)), parts)
+
+    return ["/".join(ending(path.parts)) for path in paths]
+
+
+def _first_that_differ(*kinds: list[str]) -> list[str]:
+    """For each item, its details of each kind in turn, as long as they tell it from others."""
+    details: list[list[str]] = [[] for _ in kinds[0]]
+    for kind in kinds:
+        for same in grouped(range(len(kind)), lambda item: tuple(details[item])):
+            for item in same if len({kind[item] for item in same}) > 1 else []:
+                details[item].append(kind[item])
+    return [", ".join(filter(None, own)) for own in details]
 
 
 def _differences(own: dict[str, Any], others: list[dict[str, Any]]) -> list[str]:
@@ -96,4 +144,4 @@ def _differences(own: dict[str, Any], others: list[dict[str, Any]]) -> list[str]
 
 
 def _detailed(name: str, details: list[str]) -> str:
-    return f"{name} ({', '.join(details)})" if details else name
+    return f"{name} ({', '.join(details)})" if any(details) else name

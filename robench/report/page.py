@@ -13,11 +13,12 @@ from robench.report import caveats
 from robench.report.curves import Curve
 from robench.report.figures import amplified
 from robench.report.methods import Text, cited
-from robench.report.naming import NORM_SYMBOLS, length, with_target
+from robench.report.naming import length, with_target
 from robench.report.sheets import class_name
 from robench.report.study import RunGroup
 from robench.report.tables import Table
-from robench.store import Example
+from robench.spec.norms import norm_symbol
+from robench.store import Example, scrub
 
 MAX_EXAMPLES = 24
 
@@ -28,6 +29,7 @@ def page(
     comparisons: pd.DataFrame,
     figures: dict[str, bytes],
     methods: list[Text],
+    gallery: bool,
 ) -> str:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -38,17 +40,17 @@ def page(
         trim_blocks=True,
     )
     curves = [curve for group in groups for curve in group.curves]
+    gallery &= all(curve.manifest.environment.get("gallery", True) for curve in curves)
     return environment.get_template("report.html").render(
         groups=groups,
-        warnings=caveats.warnings(curves),
+        warnings=dict.fromkeys(note for group in groups for note in caveats.warnings(group)),
         tables=tables,
         comparisons=comparisons.to_dict("records"),
         figures={stem: _data_url(png) for stem, png in figures.items()},
         methods=methods,
         references=cited(methods),
-        models=list(dict.fromkeys(curve.model for curve in curves)),
-        gallery=_gallery(curves),
-        norms=NORM_SYMBOLS,
+        gallery=_gallery(curves) if gallery else [],
+        norm_symbol=norm_symbol,
         length=length,
         model_label=caveats.model_label,
     )
@@ -68,8 +70,8 @@ def _card(curve: Curve, example: Example) -> dict[str, Any]:
     return {
         "caption": (
             f"{caveats.model_label(curve)}, {with_target(curve.attack, manifest)}{source}, "
-            f"{NORM_SYMBOLS[manifest.norm]} ε={length(example.eps, manifest.norm)}, "
-            f"image {example.image_id}"
+            f"{norm_symbol(manifest.norm)} ε={length(example.eps, manifest.norm)}, "
+            f"image {scrub(example.image_id)}"
         ),
         "images": [
             (_picture(example.clean), f"Label: {class_name(manifest, example.label)}"),

@@ -6,9 +6,10 @@ import numpy as np
 
 from robench.report import caveats
 from robench.report.curves import WORST_CASE, Curve
-from robench.report.naming import NORM_SYMBOLS, length, with_target
+from robench.report.naming import length, with_target
 from robench.report.statistics import share, wilson
 from robench.report.study import Block, RunGroup
+from robench.spec.norms import norm_symbol
 from robench.spec.radii import GREY_LEVELS, in_grey_levels
 
 CURVE_POINTS = 400
@@ -64,7 +65,7 @@ def attacks_plot(group: RunGroup, worst: Curve) -> Plot | None:
     curves.append(worst)
     reach = _reach(curves)
     lines = [
-        _accuracy_line(group, curve, caveats.marked(curve.model, [curve], label), style, reach)
+        _accuracy_line(group, curve, caveats.marked(label, [curve]), style, reach)
         for style, (curve, label) in enumerate(zip(curves, labels, strict=True))
     ]
     return _plot(group, worst.model.label, ACCURACY, lines, curves, [one.n for one in curves])
@@ -93,13 +94,14 @@ def transfer_heatmap(group: RunGroup, cells: list[Curve]) -> Heatmap:
             place = models.index(group.source_of(cell)), models.index(cell.model)
             values[place] = 100 * share(cell.correct[radius].sum(), cell.n)
     names = [
-        caveats.marked(model, [cell for cell in cells if cell.model is model]) for model in models
+        caveats.marked(model.label, [cell for cell in cells if cell.model is model])
+        for model in models
     ]
     title = (
         f"{ACCURACY} under transferred {with_target(cells[0].attack, cells[0].manifest)}, "
         f"ε={length(radius, group.norm)}; {group.title}, n = {_span([cell.n for cell in cells])}"
     )
-    return Heatmap(title, names, values, caveats.shared_spaces(cells) + _notes(cells))
+    return Heatmap(title, names, values, caveats.shared_spaces(cells) + caveats.legend(cells))
 
 
 def _plot(
@@ -109,16 +111,12 @@ def _plot(
     notes = [f"Hollow marker: {caveats.THIN_NOTE}"] if any(line.hollow for line in lines) else []
     title = f"{title}\n{group.dataset}, n = {_span(sizes)}; 95% Wilson bands"
     return Plot(
-        title, f"{NORM_SYMBOLS[group.norm]} radius ε ({unit})", rate, lines, notes + _notes(curves)
+        title,
+        f"{norm_symbol(group.norm)} radius ε ({unit})",
+        rate,
+        lines,
+        notes + caveats.legend(curves),
     )
-
-
-def _notes(curves: list[Curve]) -> list[str]:
-    failed = dict.fromkeys(check.name for curve in curves for check in curve.model.failed)
-    notes = [f"Unreliable: failed a check ({'; '.join(failed)})."] if failed else []
-    if skipped := max(curve.skipped for curve in curves):
-        notes.append(f"Unreadable images skipped: {skipped:,}.")
-    return notes
 
 
 def _accuracy_line(group: RunGroup, curve: Curve, label: str, style: int, reach: float) -> Line:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robench.report.caveats import failures
+from robench.report.caveats import failures, marks_of
 from robench.report.comparisons import compare, leaders
 from robench.report.curves import Curve, radii_of
 from robench.report.statistics import areas, share, wilson
@@ -38,7 +38,9 @@ def transfer(groups: list[RunGroup]) -> pd.DataFrame:
         | row
         | {
             "broken_share": 1 - share(row["accuracy"], row["clean_accuracy"]),
-            "source_reliable": not group.source_of(curve).failed,
+            "source_reliable": not any(
+                one.failed for one in group.curves if one.model is group.source_of(curve)
+            ),
             "shared_space": curve.manifest.shared_space or "",
         }
         for group in groups
@@ -56,7 +58,7 @@ def table(groups: list[RunGroup]) -> pd.DataFrame:
             rows += [
                 _accuracy(group, curve, radius)
                 | {"best": curve in best[radius], "all_attacks": not curve.thinly_covered(radius)}
-                | _context(group, curve)
+                | _context(group, curve, radius)
                 for curve in block.curves
                 for radius in curve.correct
             ]
@@ -112,8 +114,12 @@ def comparisons(groups: list[RunGroup]) -> pd.DataFrame:
             *(radius, one.a.n, one.a.correct[radius].mean(), one.b.correct[radius].mean()),
             *(one.difference, *one.interval, one.only_a, one.only_b),
             *(one.p_value, one.p_holm, one.significant),
-            not (one.a.model.failed or one.b.model.failed),
-            " ".join(f"{c.model.label}: {failures(c)}" for c in (one.a, one.b) if c.model.failed),
+            not (one.a.failed_at(radius) or one.b.failed_at(radius)),
+            " ".join(
+                f"{c.model.label}: {failures(c.failed)}"
+                for c in (one.a, one.b)
+                if c.failed_at(radius)
+            ),
         )
         for group in groups
         for block in group.blocks
@@ -129,7 +135,7 @@ def _run_rows(group: RunGroup, curve: Curve) -> list[Row]:
     medians = zip(
         ("median_distance", "median_distance_if_correct"), curve.median_distances(), strict=True
     )
-    rest = dict(medians) | _context(group, curve)
+    rest = dict(medians)
     rows = []
     for radius in radii_of(run):
         reached = curve.reached[radius] if curve.targeted else np.empty(0, bool)
@@ -143,6 +149,7 @@ def _run_rows(group: RunGroup, curve: Curve) -> list[Row]:
             | {"targeted_left_out": curve.n - eligible if curve.targeted else 0}
             | {"targeted_ci_low": float(low), "targeted_ci_high": float(high)}
             | rest
+            | _context(group, curve, radius)
         )
     return rows
 
@@ -164,13 +171,15 @@ def _accuracy(group: RunGroup, curve: Curve, radius: float) -> Row:
     }
 
 
-def _context(group: RunGroup, curve: Curve) -> Row:
+def _context(group: RunGroup, curve: Curve, radius: float | None = None) -> Row:
+    failed = curve.failed if radius is None else curve.failed_at(radius)
     return {
         "attacks_run": group.attack_names(curve),
         "dataset": group.dataset,
         "complete": not curve.missing,
         "missing": curve.missing,
         "skipped": curve.skipped,
-        "reliable": not curve.model.failed,
-        "failed_checks": failures(curve),
+        "reliable": not failed,
+        "failed_checks": failures(failed),
+        "outdated": "outdated" in marks_of([curve]),
     }

@@ -1,32 +1,27 @@
 """Runs sorted into what may be shown side by side."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
-from robench.report.curves import WORST_CASE, Curve, ShownModel, attack_key, run_curve, worst_case
-from robench.report.flags import checks_of
-from robench.report.naming import (
-    NORM_SYMBOLS,
-    attack_labels,
-    data_labels,
-    model_labels,
-    with_target,
+from robench.report.curves import (
+    WORST_CASE,
+    Curve,
+    ShownModel,
+    attack_key,
+    grouped,
+    model_key,
+    run_curve,
+    subject,
+    worst_case,
 )
+from robench.report.flags import bearing_checks
+from robench.report.naming import attack_labels, data_labels, model_labels, with_target
 from robench.spec.errors import RobenchError
-from robench.store import Check, Run
-
-Item = TypeVar("Item")
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups: dict[Hashable, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
+from robench.spec.norms import norm_symbol
+from robench.store import Run
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +44,12 @@ class RunGroup:
     dataset: str
     norm: str
     curves: list[Curve]  # one for each run, transfer runs included
-    models: dict[tuple[str, str], ShownModel]  # the whole study's, by name and hash
+    worst: list[Curve]  # one for each model
+    models: dict[tuple[str, str, str], ShownModel]  # the whole study's, by `model_key`
 
     @property
     def title(self) -> str:
-        return f"{self.dataset}, {NORM_SYMBOLS[self.norm]}"
+        return f"{self.dataset}, {norm_symbol(self.norm)}"
 
     @cached_property
     def direct(self) -> list[Curve]:
@@ -64,13 +60,6 @@ class RunGroup:
         """The cells of each transfer matrix."""
         cells = [curve for curve in self.curves if curve.manifest.source]
         return grouped(cells, lambda curve: attack_key(replace(curve.manifest, source=None)))
-
-    @cached_property
-    def worst(self) -> list[Curve]:
-        return [
-            worst_case(model, self.of_weights(model))
-            for model in dict.fromkeys(curve.model for curve in self.curves)
-        ]
 
     @cached_property
     def by_attack(self) -> list[Block]:
@@ -93,50 +82,53 @@ class RunGroup:
         """Whether the models met different attacks."""
         return len({curve.attacks for curve in self.worst}) > 1
 
-    def of_weights(self, model: ShownModel) -> list[Curve]:
-        return [curve for curve in self.curves if curve.model.hash == model.hash]
+    def only(self, wanted: Callable[[Curve], object], radii: Collection[float]) -> "RunGroup":
+        """Fewer curves and radii. The worst case keeps the breaks of those left out."""
+        curves = [
+            curve.at(radii)
+            for curve in self.curves
+            if wanted(curve) and {*radii} & {*curve.correct}
+        ]
+        models = {curve.model for curve in curves}
+        worst = [curve.at(radii) for curve in self.worst if curve.model in models]
+        return replace(self, curves=curves, worst=worst)
 
     def source_of(self, curve: Curve) -> ShownModel:
-        source = curve.manifest.source or curve.manifest.model
-        return self.models[source["name"], source["hash"]]
+        source = model_key(curve.manifest.source or curve.manifest.model)
+        same = [key for key in self.models if key[1] == source[1]]
+        return self.models[max(same, key=lambda key: key[0] == source[0])]
 
     def attack_names(self, curve: Curve) -> str:
-        names = [
+        names = {
             ("transferred " if one.manifest.source else "") + with_target(one.attack, one.manifest)
-            for one in self.curves
-            if any(one.runs[0] is run for run in curve.runs)
-        ]
-        return ", ".join(sorted(set(names)))
+            for one in curve.parts or [curve]
+        }
+        return ", ".join(sorted(names))
 
     def _plain(self, worst: Curve) -> bool:
-        return all(np.array_equal(one.hits, worst.hits) for one in self.of_weights(worst.model))
+        own = [curve for curve in self.curves if curve.model is worst.model]
+        return all(np.array_equal(curve.hits, worst.hits) for curve in own)
 
 
 def arrange(runs: Sequence[Run]) -> list[RunGroup]:
     if not runs:
         raise RobenchError("There are no runs to report.")
     manifests = [run.manifest for run in runs]
-    checks: dict[str, list[Check]] = {}
-    for run in runs:
-        checks.setdefault(run.manifest.model["hash"], []).extend(checks_of(run))
-    models = {
-        (name, weights): ShownModel(label, weights, _decisive(checks.get(weights, [])))
-        for (name, weights), label in model_labels(manifests).items()
-    }
-    datasets = data_labels(manifests)
-    groups = []
-    for same in grouped(runs, lambda run: (run.manifest.data["hash"], run.manifest.norm)):
-        curves = [
-            run_curve(run, models[run.manifest.model["name"], run.manifest.model["hash"]], label)
+    models = {key: ShownModel(label, key[1]) for key, label in model_labels(manifests).items()}
+    datasets, checks = data_labels(manifests), bearing_checks(runs)
+    sets = [
+        [
+            run_curve(run, models[model_key(run.manifest.model)], label, checks[id(run)])
             for run, label in zip(same, attack_labels(same), strict=True)
         ]
-        first = same[0].manifest
-        groups.append(RunGroup(datasets[first.data["hash"]], first.norm, curves, models))
+        for same in grouped(runs, lambda run: (run.manifest.data["hash"], run.manifest.norm))
+    ]
+    everything, groups = [curve for curves in sets for curve in curves], []
+    for curves in sets:
+        here, worst, first = set(curves), [], curves[0].manifest
+        for own, *_ in grouped(curves, lambda curve: curve.model):
+            parts = [one for one in curves if one.model.hash == own.model.hash]
+            related = [one for one in everything if subject(one.manifest) == subject(own.manifest)]
+            worst.append(worst_case(own.model, parts, [c for c in related if c not in here]))
+        groups.append(RunGroup(datasets[first.data["hash"]], first.norm, curves, worst, models))
     return groups
-
-
-def _decisive(checks: list[Check]) -> list[Check]:
-    """One outcome for each check: a failure in any run outweighs every pass."""
-    rank = ["fail", "pass", "not run"].index
-    gravest_first = sorted(checks, key=lambda check: rank(check.status))
-    return [same[0] for same in grouped(gravest_first, lambda check: check.name)]

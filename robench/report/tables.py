@@ -11,6 +11,7 @@ from robench.report.curves import WORST_CASE, Curve
 from robench.report.sheets import class_accuracy
 from robench.report.statistics import areas, share, wilson
 from robench.report.study import Block, RunGroup
+from robench.spec.attack import spec_of
 from robench.spec.radii import GREY_LEVELS, in_grey_levels, radius_labels
 
 MAX_CLASSES = 10
@@ -68,12 +69,12 @@ def _accuracy_table(group: RunGroup, block: Block) -> Table:
         ]
         columns.append((heading, cells))
     notes = [BOLD_NOTE] if any(cell.bold for _, cells in columns for cell in cells) else []
-    if notes and any(curve.model.failed or curve.missing for curve in curves):
+    if notes and any(curve.failed or curve.missing for curve in curves):
         notes.append("Unreliable and partial results do not compete for the best.")
     if len(block.radii) > 2:
         columns.append(("Area", [_area(curve, block.radii) for curve in curves]))
         notes.append("Area: mean accuracy from clean to the largest radius, by trapezoids.")
-    if block.attack != WORST_CASE and curves[0].manifest.attack["name"] == "fmn":
+    if block.attack != WORST_CASE and spec_of(curves[0].manifest.attack).finds_distances:
         columns.append(("Median", [_median(curve, group.norm, block.radii) for curve in curves]))
         notes.append(
             "Median: the smallest perturbation found, over all images, with 0 for those wrong "
@@ -83,7 +84,7 @@ def _accuracy_table(group: RunGroup, block: Block) -> Table:
         notes.append("An untargeted attack may leave less accuracy than a targeted one.")
     if block.attack == WORST_CASE:
         notes.append("An image counts only if no attack broke it at that radius or a smaller one.")
-        notes += caveats.uneven_attacks(group) + caveats.shared_spaces(curves)
+        notes += caveats.worst_case_notes(group)
     if not all(like_for_like(block, radius) for radius in block.radii):
         notes.append("No best is marked at a radius where the models' attacks or images differ.")
     caption = f"Accuracy (%) with 95% Wilson intervals: {block.title}; {group.title}"
@@ -126,7 +127,7 @@ def _class_table(group: RunGroup) -> Table:
     ]
     heading = _headings(group, block)[block.radii.index(radius)]
     caption = f"Accuracy (%) per class, weakest first, at {heading}: {block.title}; {group.title}"
-    notes = caveats.uneven_attacks(group)
+    notes = caveats.worst_case_notes(group)
     if len(classes) > MAX_CLASSES:
         notes.append(f"These are {MAX_CLASSES} of {len(classes):,} classes; per_class.csv has all.")
     return _table(caption, curves, [curve.n for curve in curves], columns, notes)
@@ -144,7 +145,7 @@ def _table(
     columns = [("Model", [Cell(caveats.model_label(curve)) for curve in curves]), *columns]
     rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
     header = [heading for heading, _ in columns]
-    return Table(f"{caption}.", header, rows, notes + caveats.warnings(curves))
+    return Table(f"{caption}.", header, rows, notes + caveats.legend(curves))
 
 
 def _headings(group: RunGroup, block: Block) -> list[str]:

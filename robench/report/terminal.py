@@ -7,15 +7,16 @@ from collections.abc import Sequence
 
 from robench.report.caveats import THIN, warnings
 from robench.report.escaping import one_line
-from robench.report.naming import NORM_SYMBOLS
+from robench.report.loading import repeat_key
 from robench.report.study import arrange
 from robench.report.tables import BOLD_NOTE, Table, result_tables
+from robench.spec.norms import NORM_NAMES, norm_symbol
 from robench.store import Check, Run
+from robench.store.privacy import public
 
 # Our own symbols, spelt so that a log in any encoding can take them.
 PLAIN = {
-    NORM_SYMBOLS["linf"]: "Linf",
-    NORM_SYMBOLS["l2"]: "L2",
+    **{norm_symbol(norm): norm.capitalize() for norm in NORM_NAMES},
     "ε=": "eps=",
     "∞": "inf",
     THIN: "^",
@@ -25,12 +26,20 @@ PLAIN = {
 GAP = "  "
 
 
-def terminal_table(runs: Sequence[Run]) -> str:
+def terminal_table(runs: Sequence[Run], asked: Sequence[Run] | None = None) -> str:
+    """Given `asked`, only those among `runs`, with the worst case over all."""
     groups = arrange(runs)
+    if asked:
+        keys = {repeat_key(public(run.manifest)) for run in asked}
+        radii = {radius for run in asked for radius in run.manifest.eps}
+        groups = [
+            group.only(lambda one: repeat_key(one.manifest) in keys, radii) for group in groups
+        ]
+        groups = [group for group in groups if group.curves] or arrange(asked)
     tables = result_tables(groups)
     # Warnings go last, where the eye lands.
-    last = warnings(curve for group in groups for curve in group.curves)
-    notes = dict.fromkeys(note for table in tables for note in table.notes if note not in last)
+    last = list(dict.fromkeys(note for group in groups for note in warnings(group)))
+    notes = dict.fromkeys(note for table in tables for note in table.notes)
     legend = [note.replace("Bold:", "*") if note == BOLD_NOTE else note for note in notes]
     texts = ["\n".join(map(_wrap, lines)) for lines in (legend, last) if lines]
     return "\n\n".join([*map(_render, tables), *texts])

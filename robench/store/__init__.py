@@ -1,8 +1,9 @@
 """Records and manifests on disk. `docs/format.md` describes them."""
 
-from robench.store.folder import Store, write_atomically
+from robench.store.folder import Store
 from robench.store.identity import same_behaviour
 from robench.store.memory import MemoryStore
+from robench.store.privacy import scrub
 from robench.store.schema import (
     FORMAT_VERSION,
     RECORDS,
@@ -13,6 +14,7 @@ from robench.store.schema import (
     Run,
     digest,
 )
+from robench.store.writing import refuse_foreign, write_atomically, write_files
 
 __all__ = [
     "FORMAT_VERSION",
@@ -25,6 +27,9 @@ __all__ = [
     "Run",
     "Store",
     "digest",
+    "refuse_foreign",
     "same_behaviour",
+    "scrub",
     "write_atomically",
+    "write_files",
 ]

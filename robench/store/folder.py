@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import uuid
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,6 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robench.spec.errors import RobenchError, first_line
+from robench.store.identity import superseded
+from robench.store.privacy import public, scrub
 from robench.store.schema import (
     FORMAT_VERSION,
     Check,
@@ -24,26 +25,7 @@ from robench.store.schema import (
     digest,
     records_of,
 )
-
-
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """Write beside `path`, then rename, so that no reader or crash sees half a file."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise RobenchError(
-            f"Cannot write {path}: {error.strerror}. Free some space or choose another out=, "
-            "then repeat the command. Finished work is kept."
-        ) from error
+from robench.store.writing import write_atomically
 
 
 class Store:
@@ -54,7 +36,7 @@ class Store:
         """Declare a run over `images` (image_id, image_hash), finished or not."""
         folder = self._run_folder(manifest)
         write_atomically(folder / "images.json", json.dumps(images.to_dict("list")))
-        write_atomically(folder / "manifest.json", json.dumps(asdict(manifest), indent=1))
+        write_atomically(folder / "manifest.json", json.dumps(asdict(public(manifest)), indent=1))
 
     def add_records(self, manifest: Manifest, records: pd.DataFrame) -> None:
         content = io.BytesIO()
@@ -70,62 +52,55 @@ class Store:
 
     def add_checks(self, model_hash: str, norm: str, checks: list[Check]) -> None:
         """Keep the full checklist's outcome, which then marks that model's runs here."""
-        content = json.dumps([asdict(check) for check in checks], indent=1)
-        write_atomically(self.folder / "checks" / f"{model_hash}-{norm}.json", content)
+        content = json.dumps(scrub([asdict(check) for check in checks]), indent=1)
+        tested = digest(sorted({str((one.eps, one.images, one.attack)) for one in checks}))
+        write_atomically(self.folder / "checks" / f"{model_hash}-{norm}-{tested}.json", content)
 
     def records(self, manifest: Manifest, images: pd.DataFrame) -> pd.DataFrame:
-        paths = sorted(self._records_folder(manifest).glob("*.parquet"))
+        paths = sorted(self._records_folder(manifest).glob("[!.]*.parquet"))
         return records_of(images, map(_read_table, paths))
 
+    def images(self, manifest: Manifest) -> pd.DataFrame:
+        return pd.DataFrame(_read_json(self._run_folder(manifest) / "images.json"))
+
     def run(self, manifest: Manifest) -> Run:
-        images = pd.DataFrame(_read_json(self._run_folder(manifest) / "images.json"))
-        examples = self.examples(manifest)
-        examples = [one for one in examples if (images["image_id"] == one.image_id).any()]
-        checklist = self.folder / "checks" / f"{manifest.model['hash']}-{manifest.norm}.json"
-        if checklist.exists():
-            full = [Check(**check) for check in _read_json(checklist)]
-            names = {check.name for check in full}
-            own = [one for one in manifest.checks if one.status == "fail" or one.name not in names]
-            kept = {check.name for check in own}
-            manifest = replace(manifest, checks=own + [one for one in full if one.name not in kept])
-        return Run.assemble(manifest, self.records(manifest, images), examples)
+        images = self.images(manifest)
+        run = Run.assemble(
+            manifest, self.records(manifest, images), self.examples(manifest, images)
+        )
+        return replace(run, checklist=self.checklist(manifest))
+
+    def checklist(self, manifest: Manifest) -> list[Check]:
+        paths = sorted(self.folder.glob(f"checks/{manifest.model['hash']}-{manifest.norm}*.json"))
+        return [Check(**scrub(check)) for path in paths for check in _read_json(path)]
 
     def manifests(self) -> list[Manifest]:
         """Every run declared here, oldest first."""
         found = [_read_manifest(path) for path in self.folder.glob("runs/*/manifest.json")]
         return sorted(found, key=lambda manifest: manifest.created)
 
-    def current_manifests(self) -> list[Manifest]:
-        """Without the runs that a later one replaced, by its settings or its model's weights."""
-        manifests = self.manifests()
+    def superseded_by(self, manifest: Manifest) -> list[Manifest]:
+        """The runs that leave the report once this one is declared."""
+        earlier = self.manifests()
+        gone = {one.run_key for one in superseded(earlier)}
+        return [one for one in superseded([*earlier, manifest]) if one.run_key not in gone]
 
-        def version(manifest: Manifest, name: str) -> tuple[object, ...]:
-            return (name, manifest.variant, manifest.data["name"], manifest.data["source"])
-
-        latest = {version(one, one.model["name"]): one.model["hash"] for one in manifests}
-        return [
-            one
-            for one in {manifest.slot: manifest for manifest in manifests}.values()
-            if all(
-                latest.get(version(one, model["name"]), model["hash"]) == model["hash"]
-                for model in (one.model, one.source or one.model)
-            )
-        ]
-
-    def examples(self, manifest: Manifest) -> list[Example]:
-        path = self._records_folder(manifest) / "examples.npz"
-        if not path.exists():
+    def examples(self, manifest: Manifest, images: pd.DataFrame | None = None) -> list[Example]:
+        try:
+            with (self._records_folder(manifest) / "examples.npz").open("rb") as file:
+                columns = dict(np.load(file))
+            return [
+                Example(**{k: v[row] if v.ndim > 1 else v[row].item() for k, v in columns.items()})
+                for row, image in enumerate(columns["image_id"])
+                if images is None or (images["image_id"] == image).any()
+            ]
+        except Exception:  # missing or damaged. They only illustrate, and later work remakes them
             return []
-        with np.load(path) as file:
-            columns = {key: file[key] for key in file}
-        return [
-            Example(**{k: v[row] if v.ndim > 1 else v[row].item() for k, v in columns.items()})
-            for row in range(len(columns["image_id"]))
-        ]
 
     def _run_folder(self, manifest: Manifest) -> Path:
-        key = digest([manifest.records_key, manifest.data["hash"], manifest.slot])
-        return self.folder / "runs" / f"{manifest.short_name}-{key}"
+        """Found by its key alone, as a model may have been renamed."""
+        found = next(self.folder.glob(f"runs/[!.]*-{manifest.run_key}"), None)
+        return found or self.folder / "runs" / f"{public(manifest).short_name}-{manifest.run_key}"
 
     def _records_folder(self, manifest: Manifest) -> Path:
         return self.folder / "records" / manifest.records_key

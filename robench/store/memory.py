@@ -10,12 +10,12 @@ from robench.store.schema import Example, Manifest, Run, as_table, records_of
 
 class MemoryStore:
     def __init__(self) -> None:
-        self._images: dict[object, pd.DataFrame] = {}
+        self._images: dict[str, pd.DataFrame] = {}
         self._tables: dict[str, list[pa.Table]] = defaultdict(list)
         self._examples: dict[str, list[Example]] = defaultdict(list)
 
     def begin(self, manifest: Manifest, images: pd.DataFrame) -> None:
-        self._images[manifest.data["hash"], manifest.records_key] = images
+        self._images[manifest.run_key] = images
 
     def add_records(self, manifest: Manifest, records: pd.DataFrame) -> None:
         self._tables[manifest.records_key].append(as_table(records))
@@ -30,8 +30,11 @@ class MemoryStore:
         return self._examples[manifest.records_key]
 
     def run(self, manifest: Manifest) -> Run:
-        records = self.records(manifest, self._images[manifest.data["hash"], manifest.records_key])
+        records = self.records(manifest, self._images[manifest.run_key])
         return Run.assemble(manifest, records, self.examples(manifest))
 
     def manifests(self) -> list[Manifest]:
         return []  # it starts empty, so there is never an earlier run
+
+    def superseded_by(self, manifest: Manifest) -> list[Manifest]:
+        return []

@@ -4,14 +4,14 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # One row for each image and radius.
 RECORDS = pa.schema(
@@ -49,8 +49,9 @@ def as_table(records: pd.DataFrame) -> pa.Table:
 
 def records_of(images: pd.DataFrame, tables: Iterable[pa.Table]) -> pd.DataFrame:
     """The records of `images` among `tables`, in the images' order and then by radius."""
-    records = pa.concat_tables([RECORDS.empty_table(), *tables], promote_options="default")
-    records = records.to_pandas()
+    table = pa.concat_tables([RECORDS.empty_table(), *tables], promote_options="default")
+    at = table.column_names.index("step")  # format 1 has none
+    records = table.set_column(at, "step", table["step"].fill_null(-1)).to_pandas()
     position = pd.Index(images["image_hash"]).get_indexer(records["image_hash"])
     eps = records["eps"].to_numpy()
     # Jobs that share a folder may have done the same work. A break outranks a miss.
@@ -69,6 +70,8 @@ class Check:
     next: str = ""  # the command or setting to try
     eps: float | None = None  # the radius tested; None if the outcome holds at any
     images: int | None = None  # how many were tested
+    attack: str = ""  # the name of the attack tested, if any
+    this_run_only: bool = False  # it is about the attack's settings, and not about the model
 
 
 @dataclass(frozen=True)
@@ -99,13 +102,24 @@ class Manifest:
     format_version: int = FORMAT_VERSION
 
     @property
+    def settings_hash(self) -> str:
+        """Of the attack's settings. A manifest that masks some of them carries it along."""
+        return self.attack.get("settings_hash") or digest(self.attack)
+
+    @property
     def records_key(self) -> str:
         """Runs share records only if all that can change an image's verdict is the same."""
         source = self.source and self.source["hash"]
-        threat = [self.attack, self.norm, self.target, self.seed, self.precision]
-        revised = [self.revision] if self.revision != "1" else []
+        attack = [self.settings_hash, self.revision] if self.format_version > 1 else self.attack
+        threat = [attack, self.norm, self.target, self.seed, self.precision]
+        return digest([self.model["hash"], source, self.shared_space, self.export, *threat])
+
+    @property
+    def run_key(self) -> str:
+        """Equal for a run and its repeats: the same records, of the same images and model."""
+        whose = self.model.get("origin") or self.model["name"]
         return digest(
-            [self.model["hash"], source, self.shared_space, self.export, *threat, *revised]
+            [self.records_key, self.data["hash"], whose if self.format_version > 1 else self.slot]
         )
 
     @property
@@ -116,7 +130,7 @@ class Manifest:
 
     @property
     def slot(self) -> tuple[object, ...]:
-        """Of two runs in one folder with the same slot, reports show the later."""
+        """What format 1 had in its run keys in place of the origin."""
         data = (self.data["name"], self.data["split"], self.data["source"])
         threat = (self.attack["name"], self.norm, self.target, self.variant)
         return (self.model["name"], self.source and self.source["name"], *data, *threat)
@@ -143,6 +157,9 @@ class Run:
     missing: int = 0  # images that lack a record at some radius asked for
     skipped: int = 0  # corrupt images left out on request
     examples: list[Example] = field(default_factory=list)
+    checklist: list[Check] = field(default_factory=list)  # what `check` found for this model
+    # Confirmed on this model, but not among `records`: rows of image_hash and eps.
+    other_breaks: list[pd.DataFrame] = field(default_factory=list)
 
     @classmethod
     def assemble(cls, manifest: Manifest, records: pd.DataFrame, examples: list[Example]) -> "Run":
@@ -150,15 +167,24 @@ class Run:
         total = manifest.data["n"]
         counts = records["eps"].value_counts()
         radii = {*manifest.eps, *counts.index[counts == total]}
-        if not radii.issuperset(counts.index):
-            records = records[records["eps"].isin(radii)]
-        if len(records) < total * len(radii):
-            records = records[records.groupby("image_id")["eps"].transform("size") == len(radii)]
-        skipped = records["stage"] == SKIPPED
+        shown = records["eps"].isin(radii)
+        if shown.sum() < total * len(radii):
+            shown &= shown.groupby(records["image_hash"]).transform("sum") == len(radii)
+        skipped = shown & (records["stage"] == SKIPPED)
+        kept = shown & ~skipped
         return cls(
             manifest,
-            records[~skipped].reset_index(drop=True),
-            missing=total - len(records) // len(radii),
+            records if kept.all() else records[kept].reset_index(drop=True),
+            missing=total - int(shown.sum()) // len(radii),
             skipped=int(skipped.sum()) // len(radii),
             examples=examples,
         )
+
+    def as_asked(self) -> "Run":
+        """Without the radii of earlier commands."""
+        asked = self.records[self.records["eps"].isin(self.manifest.eps)]
+        return replace(self, records=asked.reset_index(drop=True))
+
+
+def breaks_in(records: pd.DataFrame) -> pd.DataFrame:
+    return records.loc[~records["correct"] & (records["stage"] != SKIPPED), ["image_hash", "eps"]]
