@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from made_up import N, run_of
 from statsmodels.stats.multitest import multipletests
 
 from robench.report import (
@@ -18,44 +19,7 @@ from robench.report import (
 from robench.report.escaping import csv
 from robench.report.methods import methods_tex, paragraphs
 from robench.report.study import arrange
-from robench.spec.attack import spec_of
-from robench.store import Check, Manifest, Run
-
-N = 100
-
-
-def run_of(broken, model="net", attack="bim", n=N, finished=None, columns=(), **fields):
-    """`broken` maps each radius to the images that fall there. All are right when clean."""
-    defaults = {
-        "model": {"name": model, "hash": fields.pop("weights", model)},
-        "data": {"name": "set", "split": "test", "source": "", "hash": f"set{n}", "n": n},
-        "attack": {"name": attack, "early_stop": False} | fields.pop("settings", {}),
-        "norm": "linf",
-        "eps": list(broken),
-        "target": "none",
-        "seed": 0,
-        "revision": str(spec_of({"name": attack}).revision),
-        "precision": "fp32",
-    }
-    pairs = [(image, eps) for image in range(n) for eps in broken]
-    records = pd.DataFrame(pairs, columns=["image_hash", "eps"])
-    fell = np.array([image in broken[eps] for image, eps in pairs])
-    records = records.assign(
-        image_id=records["image_hash"].astype(str),
-        label=records["image_hash"] % 2,
-        clean_prediction=records["image_hash"] % 2,
-        target=-1,
-        correct=~fell,
-        success=fell,
-        stage="",
-        distance=np.inf,
-        flagged=False,
-        forward_passes=2,
-        backward_passes=1,
-    ).assign(**{name: np.repeat(values, len(broken)) for name, values in dict(columns).items()})
-    if finished is not None:
-        records = records[records["image_hash"].isin(finished)]
-    return Run.assemble(Manifest(**defaults | fields), records, [])
+from robench.store import Check
 
 
 def worst(*runs):
@@ -205,6 +169,52 @@ def test_a_failed_check_marks_all_of_that_models_runs_and_bars_it_from_bold():
     assert checks_table([check]).split() == (
         ["FAIL", "softmax", "output", "Rows", "sum", "to", "1.", "Next:", "Return", "logits."]
     )
+
+
+MASKED = Check("zero gradients", "fail", "All are zero.", "attack=auto, or give a surrogate")
+
+
+def soundness(*runs):
+    table = sheets.table(arrange(runs)).query("eps > 0")
+    return table.groupby("attack")["reliable"].agg(list).to_dict()
+
+
+def test_no_mark_stays_on_zero_or_on_clean_accuracy():
+    run = run_of({0.1: range(50), 0.2: range(N)}, checks=[MASKED])
+    assert sheets.table(arrange([run]))["reliable"].tolist() == [True, False, True]
+    assert "unreliable" not in terminal_table(
+        [run_of({0.1: range(N)}, "a", "auto", checks=[MASKED])]
+    )
+
+
+@pytest.mark.parametrize(("status", "sound"), [("bypassed", True), ("fail", False)])
+def test_an_adaptive_attack_answers_for_the_worst_case_where_it_ran(status, sound):
+    weak = run_of({0.1: [], 0.2: []}, checks=[MASKED])
+    strong = run_of({0.1: range(60)}, attack="auto", checks=[replace(MASKED, status=status)])
+    expected = {"bim": [False, False], "auto": [sound], "worst case": [sound, False]}
+    assert soundness(weak, strong) == expected
+    text = terminal_table([weak, strong])
+    assert "attack=auto" not in text and "Next: give a surrogate" in text
+
+
+@pytest.mark.parametrize(
+    "lesser", [{"finished": range(50)}, {"revision": "0"}, {"target": "random"}], ids=str
+)
+def test_a_lesser_adaptive_run_lifts_no_mark(lesser):
+    runs = run_of({0.1: []}, checks=[MASKED]), run_of({0.1: [0]}, attack="auto", **lesser)
+    assert soundness(*runs)["worst case"] == [False]
+
+
+def test_a_checklist_marks_an_adaptive_attack_only_if_it_tested_it():
+    for tested in ("bim", "auto"):
+        run = replace(run_of({0.1: []}, attack="auto"), checklist=[replace(MASKED, attack=tested)])
+        assert soundness(run) == {"auto": [tested == "bim"]}
+
+
+def test_a_fault_of_one_runs_settings_marks_no_other():
+    short = run_of({0.1: []}, checks=[replace(MASKED, this_run_only=True)])
+    expected = {"bim": [False], "pgd": [True], "worst case": [True]}
+    assert soundness(short, run_of({0.1: [0]}, attack="pgd")) == expected
 
 
 @pytest.mark.parametrize(

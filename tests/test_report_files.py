@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+from robench.cli import run
 from robench.report import (
     accuracy_figure,
     example_figure,
@@ -111,6 +112,15 @@ def test_the_page_shows_names_as_text_in_a_browser(report, tmp_path):
     assert "<script" not in page
     assert page.count(" src=") == page.count(' src="data:image/png') == 5 + 3
     assert page.count(" href=") == page.count(' href="#')
+
+
+@pytest.mark.parametrize("how", ["run", "report"])
+def test_without_a_gallery_the_page_holds_no_image_of_the_users(tmp_path, how):
+    (manifest,) = make_runs(tmp_path, 1, 1, 10, environment={"gallery": how != "run"})
+    clean = np.zeros((5, 7, 1))
+    Store(tmp_path).add_examples(manifest, [Example("0", clean, clean + 0.01, 1, 2, 1 / 255)])
+    assert run(["report", str(tmp_path), f"gallery={how != 'report'}"]) == 0
+    assert (tmp_path / "report.html").read_text("utf-8").count("<img") == 1
 
 
 def test_only_the_reports_own_stale_files_go(tmp_path):
