@@ -33,7 +33,6 @@ def test_each_format_opens_whole(version):
     runs = load_runs([STORED / f"format_{version}"])
     expected = pd.read_csv(STORED / f"format_{version}.csv")
     found = summarise(runs)[expected.columns]
-    found["attack"] = found["attack"].str.replace(r" \(.*", "", regex=True)
     pd.testing.assert_frame_equal(found, expected, check_dtype=False)
     assert all(run.examples and run.manifest.checks and not run.missing for run in runs)
     assert np.isfinite(runs[0].examples[0].adversarial).all()
