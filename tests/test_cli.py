@@ -3,10 +3,13 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from PIL import Image
 from toys import card
 
 from robench.cli import run
@@ -106,6 +109,24 @@ def test_multirun_ends_in_one_report(tmp_path, capsys):
     assert len(table) == 8 and table["attack"].nunique() == 4
     assert capsys.readouterr().out.count("Report:") == 1
     assert "attack.steps=1 " in load_runs([out])[0].manifest.command
+
+
+def test_the_terminal_shows_what_was_asked_and_the_report_all(capsys):
+    summary("attack=fgsm", "eps=4")
+    capsys.readouterr()
+    assert len(summary("attack=pgd", "eps=8")) == 2
+    assert "FGSM" not in capsys.readouterr().out.upper()
+
+
+def test_show_spares_a_file_that_is_not_its_own(tmp_path, capsys):
+    photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (28, 28), np.uint8))
+    photo.save("example.png")
+    before, show = Path("example.png").read_bytes(), ["show", "model=fashion_robust"]
+    assert run([*show, "image=example.png", "out=."]) == 2
+    assert Path("example.png").read_bytes() == before and "example.png" in capsys.readouterr().err
+    for eps in (1, 2):
+        assert run([*show, "image=example.png", f"eps={eps}", "out=out"]) == 0
+    assert Path("out/example.png").exists() and not Path("out/backups").exists()
 
 
 def test_config_dir_and_cfg(tmp_path, capsys):

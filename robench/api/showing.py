@@ -1,7 +1,6 @@
 """One photo before and after an attack."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,9 +11,10 @@ from robench.data import read_photo
 from robench.diagnostics.preflight import checked_logits
 from robench.diagnostics.quick import gives_probabilities
 from robench.engine.judge import Judge
-from robench.engine.model_on_data import class_number, load_models, placed, precision_of
+from robench.engine.model_on_data import class_number
 from robench.engine.sweep import Chunk
-from robench.models import Classifier
+from robench.models import Classifier, load_models
+from robench.models.holding import placed, precision_of
 from robench.report import example_figure
 from robench.report.drawing import render
 from robench.runtime import noise
@@ -22,7 +22,6 @@ from robench.runtime.device import pick_device
 from robench.spec.errors import RobenchError
 from robench.spec.radii import radius_labels
 from robench.spec.settings import TARGET_RULES, Settings
-from robench.store import write_atomically
 
 
 @dataclass(frozen=True)
@@ -30,15 +29,18 @@ class Shown:
     before: str
     after: str
     caption: str
-    file: Path
+    png: bytes
 
 
-def show(model: Any, photo: str | None, label: object, settings: Settings, out: Path) -> Shown:
+def show(
+    model: Any, photo: str | None, label: object, settings: Settings, data: dict[str, Any]
+) -> Shown:
     classifier, *others = load_models(model)
     if others or len(settings.attacks) > 1 or settings.target == "dataset":
         raise RobenchError("show takes one model, one attack, and any target but `dataset`.")
     device = pick_device(settings.device)
-    chunk = _chunk(classifier, read_photo(photo, classifier.preprocessing).to(device), settings)
+    pixels = read_photo(photo, classifier.preprocessing, data.get("background"))
+    chunk = _chunk(classifier, pixels.to(device), settings)
     judge, clean = Judge(placed(classifier.module, device)), chunk.images(slice(None))
     before = checked_logits(classifier.name, judge.logits, clean)[0]
     chunk.labels[0] = (
@@ -53,8 +55,7 @@ def show(model: Any, photo: str | None, label: object, settings: Settings, out: 
     caption = f"{classifier.name}, {settings.attacks[0]['name']}, {settings.norm} eps = {eps}"
     pictures = [one[0].permute(1, 2, 0).cpu().numpy() for one in (clean, adversarial)]
     figure = example_figure(pictures[0], pictures[1], texts[0], texts[1], caption)
-    write_atomically(out / "example.png", render(figure, "png"))
-    return Shown(texts[0], texts[1], caption, out / "example.png")
+    return Shown(texts[0], texts[1], caption, render(figure, "png"))
 
 
 def _chunk(classifier: Classifier, pixels: Tensor, settings: Settings) -> Chunk:

@@ -1,20 +1,30 @@
 """The commands that need torch."""
 
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from robench.cli.reporting import publish
 from robench.cli.request import Request
+from robench.report.files import check_destination
 from robench.spec.errors import RobenchError
 from robench.spec.radii import radius_labels
+from robench.store import Run, refuse_foreign, write_files
+
+PICTURE = "example.png"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int = 0
+    runs: list[Run] = field(default_factory=list)  # to report, once all jobs have ended
+    notes: list[str] = field(default_factory=list)
 
 
 def is_leader() -> bool:
     return os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1"
 
 
-def execute(request: Request, alone: bool) -> int:
-    """`alone` is false in a multirun, which reports once, at its end."""
+def execute(request: Request) -> Outcome:
     # Compiled models outlast a reboot here, as they do not in torch's own folder under /tmp.
     cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "robench", "compiled").expanduser()
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
@@ -28,31 +38,26 @@ def execute(request: Request, alone: bool) -> int:
             for label, radius in zip(labels, settings.radii, strict=True)
         ]
         print(f"Radii ({settings.norm}, pixels in [0,1]): {', '.join(values)}", flush=True)
-    return _check(request) if request.command == "check" else _evaluate(request, alone)
+    return _check(request) if request.command == "check" else _evaluate(request)
 
 
-def _evaluate(request: Request, alone: bool) -> int:
+def _evaluate(request: Request) -> Outcome:
     from robench.api.evaluation import attack_jobs, run_jobs
     from robench.api.scoring import run_scoring
 
     model, data, settings, out = request.model, request.data, request.settings, request.out
+    check_destination(out)
     if request.command == "evaluate":
         result = run_jobs(model, data, settings, out, attack_jobs)
     elif given := request.extras["adversarial"]:
         result = run_scoring(model, data, str(given), settings, out, progress=True)
     else:
         raise RobenchError("score needs adversarial=PATH: a folder of images, or an array file.")
-    if result.leader:
-        if alone:
-            publish([out], out)
-        if settings.export:
-            print(f"Images: {Path(out, 'export')}")
-        for note in result.notes:
-            print(note)
-    return 0
+    notes = [f"Images: {Path(out, 'export')}"] * bool(settings.export) + result.notes
+    return Outcome(0, result.runs, notes) if result.leader else Outcome()
 
 
-def _check(request: Request) -> int:
+def _check(request: Request) -> Outcome:
     from robench.api.checklist import run_checklist
     from robench.report import checks_table
 
@@ -60,14 +65,16 @@ def _check(request: Request) -> int:
     for name, checks in results.items():
         print(f"\n{name}\n{checks_table(checks)}")
     print(f"\nChecks: {Path(request.out, 'checks.json')}")
-    return int(any(check.status == "fail" for checks in results.values() for check in checks))
+    return Outcome(int(any(one.status == "fail" for checks in results.values() for one in checks)))
 
 
-def _show(request: Request) -> int:
+def _show(request: Request) -> Outcome:
     from robench.api.showing import show
 
     photo, label = request.extras["image"], request.extras["label"]
-    out = Path(request.out).expanduser()
-    shown = show(request.model, photo and str(photo), label, request.settings, out)
-    print(f"{shown.caption}\nBefore: {shown.before}\nAfter:  {shown.after}\nPicture: {shown.file}")
-    return 0
+    if request.out_is_typed:
+        refuse_foreign(request.out, [PICTURE])
+    shown = show(request.model, photo and str(photo), label, request.settings, request.data)
+    write_files(request.out, {PICTURE: shown.png}, back_up_foreign=True)
+    print(f"{shown.caption}\nBefore: {shown.before}\nAfter:  {shown.after}")
+    return Outcome(notes=[f"Picture: {Path(request.out, PICTURE)}"])

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
@@ -29,6 +29,9 @@ from robench.cli.request import Request, read_request
 from robench.cli.usage import Invocation
 from robench.spec.errors import RobenchError
 from robench.spec.presets import CONFIGS
+
+if TYPE_CHECKING:
+    from robench.cli.commands import Outcome
 
 SHOW_DEFAULTS = ("model=resnet18", "eps=2")
 NO_EFFECT_ON_OUT = ("device", "batch_size", "preflight", "hydra")
@@ -64,10 +67,10 @@ class Launch:
         key = hashlib.sha256(invocation.typed(kept).encode(errors="replace")).hexdigest()[:8]
         return str(Path("results", f"{name}-{key}"))
 
-    def __call__(self, config: DictConfig) -> int:
+    def __call__(self, config: DictConfig) -> "Outcome":
         from robench.cli.commands import execute
 
-        return execute(self.request(config, list(HydraConfig.get().overrides.task)), alone=False)
+        return execute(self.request(config, list(HydraConfig.get().overrides.task)))
 
 
 def launch(invocation: Invocation) -> int:
@@ -87,11 +90,18 @@ def launch(invocation: Invocation) -> int:
             shown = {"hydra": shown["hydra"]} if invocation.cfg == "hydra" else shown
             print(OmegaConf.to_yaml(shown or _without(configs[0], "hydra")), end="")
             return 0
-        if invocation.multirun:
-            return _multirun(task, overrides, list(dict.fromkeys(one.out for one in requests)))
-    from robench.cli.commands import execute
+        from robench.cli.commands import execute
 
-    return execute(requests[0], alone=True)
+        outs = list(dict.fromkeys(one.out for one in requests))
+        combined = outs[0] if len(outs) == 1 else task.default_out
+        done = _multirun(task, overrides, combined) if invocation.multirun else [execute(*requests)]
+    if asked := [run for outcome in done for run in outcome.runs]:
+        for out in outs if len(outs) > 1 else []:
+            publish([out], out)
+        publish(outs, combined, asked)
+    for note in dict.fromkeys(note for outcome in done for note in outcome.notes):
+        print(note)
+    return max(outcome.status for outcome in done)
 
 
 def _config_folders(invocation: Invocation) -> list[Path]:
@@ -119,28 +129,21 @@ def _choices(override: Override) -> list[str]:
 
 
 def _without(config: DictConfig, *keys: str, resolve: bool = True) -> dict[str, Any]:
-    """As plain data, and without each attack's `spec`, which holds no settings."""
+    """As plain data, and without the `spec` of attacks and data sets, which holds no settings."""
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key not in keys])
     values: Any = OmegaConf.to_container(own, resolve=resolve, throw_on_missing=resolve)
-    for attack in [values.get("attack"), *values.get("attacks", {}).values()]:
-        if isinstance(attack, dict):
-            attack.pop("spec", None)
+    for group in [values.get("dataset"), values.get("attack"), *values.get("attacks", {}).values()]:
+        if isinstance(group, dict):
+            group.pop("spec", None)
     return dict(values)
 
 
-def _multirun(task: Launch, overrides: list[str], outs: list[str]) -> int:
-    from robench.cli.commands import is_leader
-
-    combined = outs[0] if len(outs) == 1 else task.default_out
+def _multirun(task: Launch, overrides: list[str], combined: str) -> list["Outcome"]:
     logs = f"hydra.sweep.dir={quoted(str(Path(combined, '.multirun').expanduser()))}"
     hydra: Any = GlobalHydra.instance().hydra  # `compose` has no counterpart for sweeps
     with _explained():
         batches = hydra.multirun(task.invocation.config_name, task, [logs, *overrides], False)
-    if task.invocation.command in ("evaluate", "score") and is_leader():
-        for out in outs if len(outs) > 1 else []:
-            publish([out], out)
-        publish(outs, combined)
-    return max(job.return_value for batch in batches for job in batch)
+    return [job.return_value for batch in batches for job in batch]
 
 
 @contextmanager

@@ -32,8 +32,8 @@ def hydra_overrides(arguments: list[str], multirun: bool, folders: list[Path]) -
     for key, (value, added) in values.items():
         if not value:
             raise RobenchError(f"{key}= has no value. Give one, or leave the setting out.")
-        if key.split(".")[:2] == ["attack", "spec"]:
-            raise RobenchError(f"{key} describes the attack, and is no setting. Leave it out.")
+        if key.split(".")[:2] in (["attack", "spec"], ["dataset", "spec"]):
+            raise RobenchError(f"{key} is a declaration, and no setting. Leave it out.")
         options = [file.stem for folder in folders for file in (folder / key).glob("*.yaml")]
         if key in LISTS and "," in value and value[0] not in "[{'\"" and not multirun:
             value = f"[{value}]"

@@ -23,6 +23,7 @@ class Request:
     data: dict[str, Any]
     settings: Settings
     out: str
+    out_is_typed: bool
     extras: dict[str, Any]  # the keys of ONLY_FOR
 
 
@@ -59,7 +60,8 @@ def read_request(
     settings = checked_settings(attack=attacks, eps=radii, norm=norm, **passed)
     settings = replace(settings, command=typed, variant=variant)
     extras = {key: config[key] for key in ONLY_FOR}
-    return Request(command, config["model"], data, settings, str(config["out"] or out), extras)
+    out = str(config["out"] or out)
+    return Request(command, config["model"], data, settings, out, bool(config["out"]), extras)
 
 
 def _attacks(shared: Any, listed: dict[str, Any] | None) -> list[dict[str, Any]]:

@@ -129,7 +129,7 @@ def _from_module(network: nn.Module) -> Classifier:
         module=Pipeline(network),
         hash=whole,
         weights_hash=weights_hash(network),
-        preprocessing=Preprocessing(channels=_first_channels(network)),
+        preprocessing=Preprocessing(channels=_first_channels(network), channels_guessed=True),
         origin=_first_origins.setdefault(network, layers),
     )
 
@@ -138,11 +138,14 @@ def _from_card(written: dict[str, Any], path: Path | None = None) -> Classifier:
     folder = path.parent if path else Path()
     built = build_network(parse_card(written, folder))
     card = built.card
+    # A single mean may be meant for all channels.
+    stated = card.get("channels") or (len(mean) if (mean := card["mean"]) and mean[1:] else None)
     preprocessing = Preprocessing(
         resize=card.get("resize"),
         crop=card.get("crop"),
         interpolation=card.get("interpolation", "bilinear"),
-        channels=_channels(built),
+        channels=stated or _first_channels(built.network) or (1 if card["mean"] else None),
+        channels_guessed=not stated,
     )
     classes, surrogate = _without_background(card.get("classes")), _build_surrogate(built, folder)
     identity = [_identity(one) for one in (built, surrogate) if one]
@@ -226,13 +229,6 @@ def _inline_name(card: Card) -> str:
     if weights := card.get("weights"):
         return weights.stem
     return card.get("pretrained") or factory_name(card)
-
-
-def _channels(built: Built) -> int | None:
-    """A single mean may be meant for all channels, so the first convolution outranks it."""
-    listed = len(built.card["mean"] or ())
-    inferred = listed if listed > 1 else _first_channels(built.network) or listed
-    return built.card.get("channels") or inferred or None
 
 
 def _first_channels(network: nn.Module) -> int | None:
