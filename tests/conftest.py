@@ -25,12 +25,15 @@ def hub():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="compare textbook BIM at every radius")
+    parser.addoption("--full", action="store_true", help="also run the slow comparisons")
 
 
-def pytest_collection_modifyitems(items):
-    """The longest test goes first, so that other workers take the rest meanwhile."""
-    items.sort(key=lambda item: "test_auto_matches_autoattack" not in item.name)
+def pytest_collection_modifyitems(config, items):
+    """The slow tests go first, so that other workers take the rest meanwhile."""
+    items.sort(key=lambda item: not item.get_closest_marker("full"))
+    for item in items:
+        if item.get_closest_marker("full") and not config.getoption("--full"):
+            item.add_marker(pytest.mark.skip(reason="a slow comparison, which --full runs"))
 
 
 @pytest.fixture(autouse=True)

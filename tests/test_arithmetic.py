@@ -193,5 +193,4 @@ def test_draws_are_uniform_independent_and_keyed():
     assert stats.kstest(noise.normal(keys, 500).numpy().ravel(), "norm").pvalue > 0.01
     assert np.abs(np.corrcoef(draws) - np.eye(200)).max() < 0.25
     assert np.array_equal(noise.uniform(keys[7:8], 500)[0], draws[7])
-    assert noise.image_keys(0, ["n01/a.JPEG"]) == noise.image_keys(0, ["a"])
     assert noise.image_keys(0, ["a"]) != noise.image_keys(1, ["a"])

@@ -8,28 +8,25 @@ import torch
 from toys import Wrapped, convnet, evaluate, exact_radii, grid, linear
 
 import robench
-from robench.attacks import auto, cascades
-from robench.spec.presets import preset_names
+from robench.attacks import auto, autoattack
+from robench.spec.attack import attack_specs
 
 CALLABLES = {
-    getattr(robench, name).name: getattr(robench, name)
-    for name in robench.__all__
-    if hasattr(getattr(robench, name), "name") and name != "RobenchError"
+    name: getattr(robench, one.callable) for name, one in attack_specs().items() if one.callable
 }
 SHORT = {"apgd": {"steps": 12}, "square": {"steps": 40}, "fab": {"steps": 8}, "fmn": {"steps": 12}}
 EPS = {"linf": 8 / 255, "l2": 0.3}
 
-pytestmark = [
-    pytest.mark.parametrize("norm", EPS),
-    pytest.mark.parametrize("name", CALLABLES),
-]
+pytestmark = pytest.mark.parametrize(
+    ("name", "norm"), [(name, norm) for name in CALLABLES for norm in attack_specs()[name].norms]
+)
 
 
 @pytest.fixture(autouse=True)
 def short_cascades(monkeypatch):
     """The contract does not depend on the budgets, and the full ones take seconds each."""
-    monkeypatch.setattr(cascades, "ITERATIONS", 6)
-    monkeypatch.setattr(cascades, "QUERIES", 20)
+    monkeypatch.setattr(autoattack, "ITERATIONS", 6)
+    monkeypatch.setattr(autoattack, "QUERIES", 20)
     monkeypatch.setattr(auto, "QUERIES", ((10, 0.5), (30, 0.4)))
     monkeypatch.setattr(auto, "LONG_ROUNDS", auto.LONG_ROUNDS[:1])
 
@@ -40,10 +37,6 @@ def settings(name):
 
 def size(delta, norm):
     return delta.flatten(1).double().norm(p=torch.inf if norm == "linf" else 2, dim=1)
-
-
-def test_is_shipped_with_its_config(name, norm):
-    assert set(CALLABLES) | {"custom"} == set(preset_names("attack"))
 
 
 @pytest.mark.parametrize(

@@ -10,18 +10,21 @@ from torch import nn
 from toys import Wrapped, convnet, evaluate, grid
 
 from robench.attacks.apgd import Annealed, Apgd
+from robench.attacks.fab import Fab
+from robench.attacks.fmn import Fmn
 from robench.attacks.gradient import GradientAttack
-from robench.attacks.minimal import Fab, Fmn
 from robench.attacks.plans import plan_for
 from robench.attacks.square import SQUARES
-from robench.engine import loop
+from robench.engine import loop, steps
 from robench.engine.prepared import PreparedModel
 from robench.engine.sweep import Chunk, Sweep
 from robench.models import Pipeline
 from robench.runtime import noise
+from robench.runtime.device import Cpu
 from robench.search import compilation
 from robench.search.graphs import Graphs
 from robench.search.model import Search
+from robench.search.sizes import BatchSizes
 from robench.search.stem import speed_up_stems
 from robench.spec.attack import attack_settings
 from robench.threats.norms import NORMS
@@ -136,7 +139,7 @@ def fail_to_capture(advance, rows):
     raise RuntimeError("operation not permitted when stream is capturing")
 
 
-@pytest.mark.parametrize("capture", [None, replay_eagerly, replay_stale, fail_to_capture])
+@pytest.mark.parametrize("capture", [replay_eagerly, replay_stale, fail_to_capture])
 @pytest.mark.parametrize("name", ["pgd", "apgd", "square", "fab", "fmn"])
 def test_read_interval_and_graphs_change_no_verdict(name, capture):
     model, x, y = convnet(dtype=torch.float64)
@@ -145,7 +148,7 @@ def test_read_interval_and_graphs_change_no_verdict(name, capture):
         {"name": name, "steps": 20} | ({"targets": 2} if name == "fab" else {})
     )
     plan, plain = plan_for(attack, NORMS["linf"], model), engine_for(prepared, "none", attack)
-    batched = replace(plain, interval=3, graphs=capture and Graphs(capture, 8))
+    batched = replace(plain, graphs=Graphs(capture, BatchSizes(8, True), lambda rows: True, {}))
     expected, found = (Sweep(one, chunk, (0.002, 0.01)).complete(plan) for one in (plain, batched))
     assert np.array_equal(found.prediction, expected.prediction)
     assert np.allclose(found.distance, expected.distance)
@@ -164,16 +167,20 @@ def test_no_step_reads_a_value_on_the_host(norm):
     numbers = torch.zeros(4, dtype=torch.int64, device="meta")
     jobs = {"image": numbers, "label": numbers, "key": numbers, "eps": numbers.float()}
     for attack in attacks:
-        task = loop.Task(attack, Search(model, ""), lambda _: torch.empty(4, 3, 12, 12).to("meta"))
-        assert loop.advance(task, 2, loop.admitted(task, jobs))["point"].shape == (4, 3, 12, 12)
+        task = steps.Task(attack, Search(model, ""), lambda _: torch.empty(4, 3, 12, 12).to("meta"))
+        assert steps.advanced(task, 2, steps.started(task, loop.numbered(jobs))).own[
+            "point"
+        ].shape == (4, 3, 12, 12)
 
 
 def test_compilation_gives_way_where_it_fails_or_disagrees(monkeypatch):
     model, x, y = convnet()
-    search = Search(model, "plain")
+    search = Search(model, "plain", sizes=BatchSizes(8))
     for compiler in (lambda model, **_: 1 / 0, lambda model, **_: lambda x: -model(x)):
         monkeypatch.setattr(torch, "compile", compiler)
-        assert compilation.compiled(search, x[:4], y[:4], 8) is search
+        refused = {}
+        assert compilation.compiled(search, x[:4], y[:4], refused) is search
+        assert list(refused) == ["plain, compiled"]
 
 
 def test_only_a_long_job_is_compiled(monkeypatch):
@@ -182,7 +189,7 @@ def test_only_a_long_job_is_compiled(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda model, **_: calls.append(1) or model)
     expected = grid(evaluate(model, (x, y), "bim", 0.004, batch_size=2))
     assert not calls
-    monkeypatch.setitem(compilation.SECONDS_THAT_REPAY, "cpu", 0)
+    monkeypatch.setattr(Cpu, "seconds_that_repay_compiling", 0)
     assert np.array_equal(grid(evaluate(model, (x, y), "bim", 0.004, batch_size=2)), expected)
     assert len(calls) == 1
 
@@ -207,5 +214,5 @@ def test_running_out_of_memory_while_compiling_keeps_the_eager_search(monkeypatc
     model, x, y = convnet(images=100)
     expected = grid(evaluate(model, (x, y), "bim", 0.004, batch_size=2))
     monkeypatch.setattr(torch, "compile", exhaust)
-    monkeypatch.setitem(compilation.SECONDS_THAT_REPAY, "cpu", 0)
+    monkeypatch.setattr(Cpu, "seconds_that_repay_compiling", 0)
     assert np.array_equal(grid(evaluate(model, (x, y), "bim", 0.004, batch_size=2)), expected)

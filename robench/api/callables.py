@@ -5,54 +5,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from robench.attacks.plans import plan_for
-from robench.diagnostics.preflight import checked_logits
-from robench.engine.model_on_data import class_number, placed, precision_of
-from robench.engine.prepared import PreparedModel
-from robench.engine.sweep import Chunk, Sweep
+from robench.engine.chunk import Chunk
+from robench.engine.model_on_data import class_number
 from robench.models import Classifier, Pipeline, load_model
-from robench.run.outputs import adversarial_images
+from robench.models.holding import precision_of
+from robench.run.batch import attack_batch
 from robench.runtime import noise
-from robench.runtime.device import evaluation_mode
+from robench.spec.attack import attack_specs
 from robench.spec.errors import RobenchError
-from robench.spec.settings import TARGET_RULES, Settings, checked_settings
-from robench.threats.norms import NORMS
-
-SECONDS_THAT_REPAY_A_COPY = {"cpu": 0.5, "cuda": 0.1}
-
-
-def attack_batch(
-    classifier: Classifier, chunk: Chunk, settings: Settings, target: str | int
-) -> Tensor:
-    """Adversarial images for a chunk, on its device, at the largest radius."""
-    device, norm, attack = chunk.pixels.device, NORMS[settings.norm], settings.attacks[0]
-    modules = [module for module in (classifier.module, classifier.surrogate) if module]
-    with evaluation_mode([*modules], device):
-        model, *surrogate = (placed(module, device) for module in modules)
-        classes = checked_logits(classifier.name, model, chunk.images(slice(2))).shape[1]
-        wanted = chunk.targets if target == "dataset" else None
-        for numbers in (
-            chunk.labels,
-            wanted,
-            torch.tensor(target if isinstance(target, int) else 0),
-        ):
-            if numbers is not None and not 0 <= numbers.min() <= numbers.max() < classes:
-                raise RobenchError(f"Labels and targets must be from 0 to {classes - 1}.")
-        prepared = PreparedModel(
-            classifier.name, model, next(iter(surrogate), None), chunk, settings.batch_size
-        )
-        plan, radii = plan_for(attack, norm, model), settings.radii[-1:]
-        precision = prepared.precision(settings.precision, plan, norm, radii)
-        seconds = len(chunk.ids) * plan.passes * prepared.cost.seconds(device.type)
-        # The weights may change between calls, so a copy would have to be made each time.
-        if settings.precision == "auto" and seconds < SECONDS_THAT_REPAY_A_COPY[device.type]:
-            precision = "none"
-        engine = prepared.engine(plan, attack, precision)
-        cascade = plan.single is None or attack.get("restarts", 1) > 1
-        sweep = Sweep(engine, chunk, radii, target, plan.single is None, keep_last=True)
-        if cascade:
-            sweep.complete(plan)
-        return adversarial_images(sweep, plan, radii[0], attack["name"])
+from robench.spec.settings import TARGET_RULES, checked_settings
 
 
 class BatchAttack:
@@ -129,41 +90,8 @@ def _check_batch(images: Tensor, labels: Tensor) -> None:
         )
 
 
-class FGSM(BatchAttack):
-    name = "fgsm"
-
-
-class BIM(BatchAttack):
-    name = "bim"
-
-
-class PGD(BatchAttack):
-    name = "pgd"
-
-
-class MIFGSM(BatchAttack):
-    name = "mifgsm"
-
-
-class APGD(BatchAttack):
-    name = "apgd"
-
-
-class Square(BatchAttack):
-    name = "square"
-
-
-class FAB(BatchAttack):
-    name = "fab"
-
-
-class FMN(BatchAttack):
-    name = "fmn"
-
-
-class AutoAttack(BatchAttack):
-    name = "autoattack"
-
-
-class Auto(BatchAttack):
-    name = "auto"
+CALLABLES = {
+    spec.callable: type(spec.callable, (BatchAttack,), {"name": name, "__module__": "robench"})
+    for name, spec in attack_specs().items()
+    if spec.callable
+}

@@ -1,12 +1,16 @@
 """APGD (Croce and Hein, 2020), and a cheaper relative whose step shrinks on a fixed schedule."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from robench.attacks.base import Climb, Seen
+from robench.attacks.base import Climb, Plan, Seen
+from robench.attacks.stages import looped
 from robench.runtime.rows import Rows, choose
+from robench.threats.losses import loss_for
+from robench.threats.norms import Norm
 
 
 def cosine(start: float, end: float, age: Tensor, steps: int) -> Tensor:
@@ -92,3 +96,9 @@ class Apgd(WithInertia):
 
     def _share_of_steps(self, percent: int) -> int:
         return max(self.steps * percent // 100, 1)
+
+
+def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
+    return looped(
+        Apgd(norm=norm, steps=settings["steps"], loss=loss_for(settings["loss"])), settings
+    )

@@ -6,15 +6,15 @@ would close its gap. On smooth models runs soon agree, and the swing dies; on ro
 Every decision rests on the image alone, so no verdict depends on the images beside it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from robench.attacks.apgd import Annealed
 from robench.attacks.base import OpenSweep, Plan, Stage
-from robench.attacks.cascades import repeated, with_rivals
 from robench.attacks.square import SQUARES
+from robench.attacks.stages import repeated, with_rivals
 from robench.runtime.rows import Rows, count, take
 from robench.threats.losses import cross_entropy, margin
 from robench.threats.norms import Norm
@@ -52,13 +52,13 @@ AHEAD = 0.9  # the same on a smooth one
 BLIND = 3.0  # from here on, the gradients say nothing
 
 
-def auto(norm: Norm) -> Plan:
+def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
     opening = Annealed(norm=norm, steps=5, first_step=1, random_start=False, loss=cross_entropy)
     stages = (
         repeated(opening, "descent"),
         Stage(lambda sweep, jobs: _SurvivorSearch(norm, sweep, jobs).run()),
     )
-    return Plan(stages, passes=200, needs_gradient=False, unmask=True)
+    return Plan(stages, passes=200, requires_gradient=False)
 
 
 class _SurvivorSearch:

@@ -38,6 +38,12 @@ class Attack:
     loss: Loss = margin
     needs_gradient: ClassVar[bool] = True
     minimal: ClassVar[bool] = False  # ignores the ball, and ends on its closest adversarial point
+    forecasts: ClassVar[bool] = False  # its steps are short, so the gradient tells which will break
+
+    @property
+    def shows_its_point(self) -> bool:
+        """Whether the model's answer is about `point` itself, and not another `view` of it."""
+        return type(self).view is Attack.view
 
     @property
     def starts_clean(self) -> bool:
@@ -55,6 +61,14 @@ class Attack:
     def step(self, rows: Rows, seen: Seen) -> Rows:
         """The next `point`, and whatever state has changed."""
         raise NotImplementedError
+
+    def steps_taken(self, state: Rows) -> Tensor | int:
+        """By the `step` that returned this state."""
+        return 1
+
+    def claims_a_break(self, rows: Rows) -> Tensor:
+        """Whether the last `point` is one that the search has already seen to be adversarial."""
+        return rows["age"] < 0
 
     def moved(self, start: Tensor, direction: Tensor, length: Tensor, rows: Rows) -> Tensor:
         """A move from `start`, kept inside the ball and the pixel range."""
@@ -118,7 +132,8 @@ class Plan:
     passes: int  # for an image that survives, roughly; it sizes the chunks
     single: Attack | None = None  # the one loop whose last iterate is the attack's output
     monotone: bool = True  # whether surviving a radius vouches for the smaller ones
-    needs_gradient: bool = True
-    whole_curve: bool = False  # its distances hold at any radius, even one not asked for
-    unmask: bool = False  # may search on a copy with gradient masking removed
+    requires_gradient: bool = True  # and so refuses a model that has none
     exact: bool = False  # gains nothing from low precision
+    # From the attack's spec.
+    whole_curve: bool = False  # its distances hold at any radius, even one not asked for
+    adaptive: bool = False  # may search along routes around masked gradients

@@ -1,21 +1,25 @@
 """FGSM, BIM, PGD and MI-FGSM, with input diversity and translation invariance: one loop."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from robench.attacks.base import Climb, Seen
+from robench.attacks.base import Climb, Plan, Seen
+from robench.attacks.stages import looped
 from robench.runtime import noise
 from robench.runtime.rows import Rows, choose, per_row
-from robench.threats.norms import LINF
+from robench.threats.losses import loss_for
+from robench.threats.norms import LINF, Norm
 
 SMALLEST_VIEW = 0.9  # of the image's side, under input diversity
 
 
 @dataclass(frozen=True, kw_only=True)
 class GradientAttack(Climb):
+    forecasts: ClassVar[bool] = True
     step_size: float | None = None  # on the [0,1] scale
     relative_step: float = 0.25  # as a share of eps, where there is no step size
     momentum: float = 0.0
@@ -27,6 +31,10 @@ class GradientAttack(Climb):
         if self.random_start:
             point = self.moved(clean, self.norm.draw(rows["key"], clean), rows["eps"], rows)
         return {"point": point} | ({"velocity": torch.zeros_like(clean)} if self.momentum else {})
+
+    @property
+    def shows_its_point(self) -> bool:
+        return not self.diversity
 
     def view(self, point: Tensor, rows: Rows) -> Tensor:
         if not self.diversity:
@@ -62,3 +70,10 @@ def _blurred(gradient: Tensor, side: int) -> Tensor:
         kernel = bell.view(shape).expand(channels, 1, *shape)
         gradient = functional.conv2d(gradient, kernel, padding="same", groups=channels)
     return gradient
+
+
+def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
+    own = {key: settings[key] for key in settings.keys() & GradientAttack.__dataclass_fields__}
+    one_step = {"steps": 1, "relative_step": 1.0} if "steps" not in settings else {}
+    attack = GradientAttack(norm=norm, **own | one_step | {"loss": loss_for(settings["loss"])})
+    return looped(attack, settings, overshoots=attack.relative_step > 0.5)

@@ -4,15 +4,17 @@ Windows are masks over the whole image, so that each row has its own size and pl
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from robench.attacks.base import Attack, Seen
+from robench.attacks.base import Attack, Plan, Seen
+from robench.attacks.stages import looped
 from robench.runtime import noise
 from robench.runtime.rows import Rows, choose, per_row
-from robench.threats.norms import EUCLIDEAN
+from robench.threats.losses import loss_for
+from robench.threats.norms import EUCLIDEAN, Norm
 
 FIRST_AREA = 0.8  # as a share of the image
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -154,3 +156,8 @@ def _dipole(window: Window, dtype: torch.dtype) -> Tensor:
 
 
 SQUARES: dict[str, type[Square]] = {"linf": LinfSquare, "l2": L2Square}
+
+
+def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
+    loss = loss_for(settings["loss"])
+    return looped(SQUARES[norm.name](norm=norm, steps=settings["steps"], loss=loss), settings)

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import torch
 from scipy.special import bdtr, bdtrc
 from torch import Tensor, nn
 
-from robench.engine.judge import predictions
-from robench.engine.model_on_data import ModelOnData, placed
-from robench.engine.sweep import Chunk
-from robench.runtime.device import ModelFn, out_of_memory
+from robench.engine.chunk import Chunk
+from robench.engine.model_on_data import ModelOnData
+from robench.models.holding import placed
+from robench.runtime.device import ModelFn, out_of_memory, profile_of
+from robench.search.sizes import BatchSizes
 from robench.spec.errors import RobenchError, first_line
+from robench.threats.goal import is_correct, predictions
 
 SECOND_SAMPLE = 256  # if the first leaves doubt
 REMEDY_SAMPLE = 64
@@ -38,7 +39,11 @@ def spread_sample(pair: ModelOnData, size: int = 32) -> Chunk:
 
 
 def in_batches(model: ModelFn, size: int) -> ModelFn:
-    return lambda images: torch.cat([model(part.clone()) for part in images.split(size)])
+    def call(images: Tensor) -> Tensor:
+        sizes = BatchSizes(size, profile_of(images.device).launches_kernels)
+        return sizes.call(lambda part: model(part.clone()), images)
+
+    return call
 
 
 def checked_logits(name: str, model: ModelFn, images: Tensor) -> Tensor:
@@ -104,7 +109,7 @@ class _Trial:
         self.pair, self.model, self.images, self.labels = pair, model, images, labels
         logits = checked_logits(pair.name, model, images)
         self.classes, self.predicted = logits.shape[1], predictions(logits).cpu().numpy()
-        self.right, self.total = int((self.predicted == labels).sum()), len(labels)
+        self.right, self.total = int(is_correct(self.predicted, labels).sum()), len(labels)
         self.accuracy, self.expected = self.right / self.total, pair.classifier.expected_accuracy
 
     def looks_right(self) -> bool:

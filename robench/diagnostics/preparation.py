@@ -13,7 +13,7 @@ from robench.spec.errors import RobenchError
 from robench.spec.settings import Settings
 from robench.store import Check
 
-PREFLIGHT_BATCH = 8
+PREFLIGHT_BATCH = 16
 OVERSHOOT_RISE = 0.25  # on so few images, only a gross rise means anything
 
 
@@ -41,7 +41,7 @@ def _prepared(
     sample = preflight.spread_sample(pair).to(device)
     small = min(batch_size or PREFLIGHT_BATCH, PREFLIGHT_BATCH)
     preflight.check_fit(pair, pair.target(settings.target), sample.images(slice(None)), small)
-    prepared = PreparedModel(pair.name, *pair.modules(device), sample, batch_size)
+    prepared = PreparedModel(pair.name, *pair.modules(device), sample, batch_size, pair.reject)
     if settings.preflight:
         preflight.check_accuracy(pair, preflight.in_batches(prepared.judge.logits, small), sample)
     return prepared

@@ -1,35 +1,26 @@
 """Signs of false robustness that a handful of images reveal. They run in every evaluation."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from robench.engine.judge import Judge
-from robench.runtime.rows import Rows
+from robench.engine.prepared import PreparedModel
+from robench.search.model import gradients_fail
 from robench.store import Check
-from robench.threats.losses import goal_gap
+from robench.threats.goal import gives_probabilities, goal_gap
 
 USE_AUTO = "attack=auto"
 SATURATED_MARGIN = 104  # from here on, float32's softmax gives the other classes exactly 0
-MOST_FLAT = 0.2  # the odd image has no gradient even in an honest network
 
 
 def verdict(name: str, failed: object, evidence: str, remedy: str) -> Check:
     return Check(name, "fail" if failed else "pass", evidence, remedy if failed else "")
 
 
-def gives_probabilities(logits: Tensor) -> bool:
-    return bool((logits >= 0).all() and ((logits.sum(1) - 1).abs() < 1e-4).all())
-
-
-def gradients_fail(answer: Rows) -> bool:
-    flat = answer["finite"] & ~answer["steep"]
-    return bool(~answer["finite"].all() or flat.float().mean() > MOST_FLAT)
-
-
-def model_checks(judge: Judge, logits: Tensor, answer: Rows) -> list[Check]:
-    """From the model's `logits` on some images, and the gradients that attacks get there."""
+def model_checks(prepared: PreparedModel) -> list[Check]:
+    """From the model's logits on some images, and the gradients that attacks get there."""
+    judge, logits, answer = prepared.judge, prepared.logits, prepared.probe.truth
     total, broken = len(logits), int((~answer["finite"]).sum())
     flat = int((answer["finite"] & ~answer["steep"]).sum())
     margins = goal_gap(logits, {"label": logits.argmax(1)})
@@ -58,9 +49,9 @@ def model_checks(judge: Judge, logits: Tensor, answer: Rows) -> list[Check]:
         verdict(
             "randomness",
             randomised,
-            f"The logits change between passes, so each verdict is a vote of {judge.draws} draws."
+            "The logits change between passes, so each verdict is a vote of fresh draws."
             if randomised
-            else "Three passes gave the same logits.",
+            else "Repeated passes gave the same logits.",
             f"{USE_AUTO} attack.eot=20",
         ),
     ]
@@ -71,10 +62,13 @@ def schedule_checks(attack: dict[str, Any], largest_radius: float) -> list[Check
         return []
     share = attack["steps"] * attack["step_size"] / (largest_radius or torch.inf)
     return [
-        verdict(
-            "steps reach eps",
-            0 < share < 0.999,
-            f"{attack['steps']} steps cover {share:.0%} of the largest radius.",
-            "more attack.steps, or attack.step_size=null",
+        replace(
+            verdict(
+                "steps reach eps",
+                0 < share < 0.999,
+                f"{attack['steps']} steps cover {share:.0%} of the largest radius.",
+                "more attack.steps, or attack.step_size=null",
+            ),
+            this_run_only=True,
         )
     ]

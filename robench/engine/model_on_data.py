@@ -1,24 +1,21 @@
 """A model together with the images that it is evaluated on."""
 
-import copy
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from robench.data import ImageSet, hold_data, open_images
-from robench.engine.sweep import Chunk
-from robench.models import Classifier, load_model
+from robench.data import ImageSet
+from robench.engine.chunk import Chunk
+from robench.models import Classifier
+from robench.models.holding import placed, precision_of
 from robench.runtime import noise
 from robench.spec.errors import RobenchError
-from robench.spec.pixels import Preprocessing
-from robench.spec.settings import TARGET_RULES, Settings
+from robench.spec.settings import TARGET_RULES
 
 
 class _Resize(nn.Module):
@@ -37,20 +34,6 @@ class _KeepLogits(nn.Module):
 
     def forward(self, logits: Tensor) -> Tensor:
         return logits.index_select(1, self.classes)
-
-
-def precision_of(module: nn.Module) -> torch.dtype:
-    tensors = chain(module.parameters(), module.buffers())
-    return torch.float64 if any(one.dtype == torch.float64 for one in tensors) else torch.float32
-
-
-def placed(module: nn.Module, device: torch.device) -> nn.Module:
-    """`module` itself if it is on `device` at full precision, and otherwise a copy that is."""
-    tensors = list(chain(module.parameters(), module.buffers()))
-    half = any(one.dtype in (torch.float16, torch.bfloat16) for one in tensors)
-    if half or any(one.device != device for one in tensors):
-        module = copy.deepcopy(module).to(device)
-    return module.float() if half else module
 
 
 def class_number(given: str, classifier: Classifier, setting: str, images: ImageSet | None) -> int:
@@ -95,6 +78,15 @@ class ModelOnData:
         surrogate = self.classifier.surrogate
         return adapted(self.classifier.module), adapted(surrogate) if surrogate else None
 
+    @property
+    def reject(self) -> int | None:
+        """The place of the logit that means "abstain", among those that count."""
+        if self.classifier.reject is not None and self.images.logits:
+            raise RobenchError(
+                "A model with `reject` needs all its logits. Use dataset.logits=all."
+            )
+        return self.classifier.reject
+
     def read(self, positions: Sequence[int]) -> tuple[Chunk, np.ndarray]:
         """A chunk on the host, and the positions of its images: all but the skipped ones."""
         images = self.images
@@ -103,7 +95,7 @@ class ModelOnData:
         ids = [images.ids[at] for at in kept]
         targets = None if images.targets is None else self.to_logits(images.targets[kept])
         labels, dtype = self.to_logits(images.labels[kept]), precision_of(self.classifier.module)
-        keys = noise.image_keys(self.seed, ids)
+        keys = noise.image_keys(self.seed, [images.key_names[at] for at in kept])
         return Chunk(ids, batch.pixels, labels, keys, targets, dtype), kept
 
     def target(self, setting: str) -> str | int:
@@ -136,54 +128,3 @@ class ModelOnData:
         classes = np.array([*self.images.logits, -1])
         columns = ("label", "target", "clean_prediction", "prediction")
         return records.assign(**{name: classes[records[name]] for name in columns})
-
-
-def load_models(model: Any) -> list[Classifier]:
-    """From one model, a list, or a dict by name. A dict with a card's keys is one inline card."""
-    if isinstance(model, Mapping) and not {"factory", "pretrained", "weights"} & model.keys():
-        classifiers = [load_model(source, str(name)) for name, source in model.items()]
-    else:
-        classifiers = [*map(load_model, model if isinstance(model, list | tuple) else [model])]
-    if not classifiers:
-        raise RobenchError("The list of models is empty. Name one, such as resnet18.")
-    distinct = {(one.name, one.hash): one for one in classifiers}
-    names = [name for name, _ in distinct]
-    return [
-        replace(one, name=f"{one.name}-{one.hash[:6]}") if names.count(one.name) > 1 else one
-        for one in distinct.values()
-    ]
-
-
-def modules_of(pairs: list[ModelOnData]) -> list[nn.Module]:
-    both = ((one.classifier.module, one.classifier.surrogate) for one in pairs)
-    return [module for modules in both for module in modules if module is not None]
-
-
-def load_pairs(model: Any, data: Any, settings: Settings) -> list[ModelOnData]:
-    classifiers, held = load_models(model), hold_data(data, settings.seed)
-    shared = _shared_pixels(classifiers) if settings.transfer else None
-    return [
-        ModelOnData(
-            one,
-            open_images(held, shared or one.preprocessing, one.classes, settings.seed),
-            settings.seed,
-            f"{shared}; other input sizes are a bilinear resize of that" if shared else None,
-        )
-        for one in classifiers
-    ]
-
-
-def _shared_pixels(classifiers: list[Classifier]) -> Preprocessing | None:
-    """That of the model with the largest input, unless all have the same."""
-    steps = [one.preprocessing for one in classifiers]
-    if len(classifiers) < 2:
-        raise RobenchError("transfer=true needs two models or more, as in model=[A,B].")
-    if len({one.channels for one in steps} - {None}) > 1:
-        raise RobenchError("transfer=true needs models that all take grey, or all take colour.")
-    if len({one.classes for one in classifiers} - {None}) > 1:
-        raise RobenchError("transfer=true needs models with the same classes in the same order.")
-    if len({str(one) for one in steps}) == 1:
-        return None
-    if not all(one.size for one in steps):
-        raise RobenchError("For transfer between different input sizes, give every card a crop.")
-    return max(steps, key=lambda one: np.prod(one.size or 0))

@@ -1,6 +1,5 @@
 """Sets up the judge and the search for one model, from a few of its images."""
 
-import time
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,28 +8,35 @@ import torch
 from torch import nn
 
 from robench.attacks.base import Plan
-from robench.diagnostics import quick
-from robench.engine.judge import judge_for
+from robench.engine.chunk import Chunk
 from robench.engine.loop import Engine
-from robench.engine.sweep import Chunk
-from robench.runtime.device import out_of_memory
+from robench.engine.steadiness import ROUNDING, difference, judge_for
+from robench.runtime.device import out_of_memory, profile_of
 from robench.runtime.rows import Rows
-from robench.search.choice import Probe, automatic_precision, fastest_copy
+from robench.search.choice import Probe, fastest_copy
 from robench.search.compilation import compiled
 from robench.search.graphs import CudaCapture, Graphs
-from robench.search.model import Search, in_logs, on_a_copy, with_surrogate, without_gradient
-from robench.search.sizes import measure_cost
+from robench.search.model import (
+    Search,
+    gradients_fail,
+    in_logs,
+    on_a_copy,
+    with_surrogate,
+    without_gradient,
+)
+from robench.search.sizes import SMALLEST_SHAPE, BatchSizes, measure_cost
 from robench.search.unmask import unmasked
 from robench.spec.errors import RobenchError, first_line
-from robench.store import Check
+from robench.threats.goal import Goal, gives_probabilities
 from robench.threats.norms import Norm
 
 EOT_IF_RANDOM = 8
-PROBE_PIXELS = 1 << 20  # the probe has this many values, in 4 to 16 images
-STEPS_BETWEEN_READS = 3  # on a GPU, where a step is too short to hide the wait for a read
+PROBE_PIXELS = 1 << 19  # the probe has this many values, in 4 to 16 images
 
 
 class PreparedModel:
+    """To be made and used in `evaluation_mode`."""
+
     def __init__(
         self,
         name: str,
@@ -38,59 +44,73 @@ class PreparedModel:
         surrogate: nn.Module | None,
         sample: Chunk,
         batch_size: int | None,
+        reject: int | None = None,
     ) -> None:
         size = min(max(PROBE_PIXELS // sample.pixels[0].numel(), 4), 16)
         self.name, self.model, self.device = name, model, sample.pixels.device
+        self.profile, self.goal = profile_of(self.device), Goal(reject=reject)
+        self.refused: dict[str, str] = {}  # each fast path that was not taken, and why
         self.sample = sample.first(size)
         self.images, self.labels = sample.images(slice(size)), self.sample.labels.to(self.device)
-        parts = self.images.split(batch_size or size)
-        self.judge = judge_for(model, parts[0][:4])
-        start = time.perf_counter()
-        self.logits = torch.cat([self.judge.logits(part).cpu() for part in parts])
-        self.seconds_per_pass = (time.perf_counter() - start) / len(self.images)
-        self.plain = Search(on_a_copy(model, self.judge.layout), "the model itself")
-        if surrogate:
-            self.plain = Search(with_surrogate(model, surrogate), "the surrogate", forwards=2)
-        self.obstacle = self._obstacle_to_gradients()
-        if self.obstacle:
-            self.plain = Search(without_gradient(model), "the model itself, without gradients")
+
+        self.sizes = BatchSizes(
+            min(batch_size or SMALLEST_SHAPE, SMALLEST_SHAPE), self.profile.launches_kernels
+        )
+        function = with_surrogate(model, surrogate) if surrogate else on_a_copy(model)
+        self.obstacle = self._obstacle_to_gradients(self.fitted(Search(function, "")))
+        function = without_gradient(model) if self.obstacle else function
+        few = self.images[[0] * self.sizes.shape_for(1)]
+        self.cost = measure_cost(function, few, self.profile)
+        self.sizes = replace(self.sizes, most=batch_size or self.cost.batch_size)
+        self.judge = judge_for(name, model, self.images, self.sizes, self.cost)
+        self.logits = self.judge.logits(self.images).cpu()
+
         self.copyable = not (surrogate or self.obstacle) and self.judge.draws == 1
-        self.cost = measure_cost(self.plain.model, self.images[:1])
-        self.batch_size = batch_size or self.cost.batch_size(self.device)
+        if self.obstacle:
+            plain = Search(function, "the model itself, without gradients")
+        elif surrogate:
+            plain = Search(function, "the surrogate", forwards=2)
+        else:
+            plain = Search(self.judge.forward, "the model itself", replayable=self.copyable)
+        self.plain = self.fitted(plain)
+
+    @property
+    def batch_size(self) -> int:
+        return self.sizes.most
 
     @cached_property
     def probe(self) -> Probe:
-        return Probe(self.plain, self.images, self.labels, self.batch_size)
+        return Probe(self.plain, self.images, self.labels, self.refused)
 
-    def checks(self) -> list[Check]:
-        return quick.model_checks(self.judge, self.logits, self.probe.truth)
+    def fitted(self, search: Search) -> Search:
+        """With this model's goal and batch shapes."""
+        return replace(search, goal=self.goal, sizes=self.sizes)
 
     def require_gradients(self, plan: Plan) -> None:
-        if self.obstacle and plan.needs_gradient:
+        if self.obstacle and plan.requires_gradient:
             raise RobenchError(
                 f"No gradient flows through {self.name} ({self.obstacle}). Give its card a "
                 "surrogate, or use attack=auto or attack=square."
             )
 
     def engine(self, plan: Plan, attack: dict[str, Any], precision: str) -> Engine:
-        """`precision` is fp32, fp16, bf16, or `none` for no copy."""
+        """`precision` is fp32, tf32, fp16, bf16, or `none` for no copy."""
         self.require_gradients(plan)
         draws = attack.get("eot") or (EOT_IF_RANDOM if self.judge.draws > 1 else 1)
-        exact = search = replace(self._unmasked() if plan.unmask else self.plain, draws=draws)
-        if (
-            precision != "none"
-            and self.copyable
-            and exact.name == self.plain.name
-            and self._float32
-        ):
-            for choice in dict.fromkeys((precision, "fp32")):
+        own = replace(self.plain, draws=draws, is_judge=draws == 1 and self._searches_as_it_judges)
+        exact = search = own
+        if plan.adaptive and (unmasked_ := self._unmasked()) is not self.plain:
+            exact = search = self.fitted(replace(unmasked_, draws=draws))
+        elif precision != "none" and self.copyable and self.images.dtype == torch.float32:
+            for choice in dict.fromkeys((precision, self.profile.exact_precision, "fp32")):
                 if fast := fastest_copy(self.model, choice, self.probe):
                     search = replace(fast, draws=draws)
                     break
         engine = Engine(self.judge, search, exact if search.rounded else search, self.batch_size)
-        if self.device.type == "cuda" and self.copyable and self.cost.launch_bound(self.batch_size):
-            engine.interval = STEPS_BETWEEN_READS
-            engine.graphs = Graphs(CudaCapture(), self.batch_size)
+        if exact.is_judge and not search.rounded and self.goal.reject is None:
+            engine.opener = exact
+        if self.profile.launches_kernels:
+            engine.graphs = Graphs(CudaCapture(), self.sizes, self.cost.launch_bound, self.refused)
         return engine
 
     def plain_engine(self, batch_size: int) -> Engine:
@@ -101,35 +121,41 @@ class PreparedModel:
         if asked != "auto":
             return asked
         if plan.exact:
-            return "fp32"
+            return self.profile.exact_precision
         smallest = min((radius for radius in radii if radius), default=1.0)
-        per_pixel = smallest / norm.size(torch.ones_like(self.images[:1])).item()
-        return automatic_precision(self.device, per_pixel)
+        return self.profile.fast_precision(smallest / norm.diameter(self.images))
 
     def shrink(self) -> None:
-        self.batch_size //= 2
+        self.sizes = replace(self.sizes, most=self.batch_size // 2)
+        if self.judge.sizes.most > self.batch_size:
+            self.judge = replace(self.judge, sizes=self.sizes)
+        self.plain = self.fitted(self.plain)
         vars(self).pop("probe", None)
-        if self.device.type == "cuda":
-            torch.cuda.empty_cache()
+        self.profile.free_memory()
 
     def compile(self, engine: Engine) -> None:
         if not self.copyable:
             return
         try:
-            engine.search = compiled(engine.search, self.images, self.labels, engine.batch_size)
+            engine.search = compiled(engine.search, self.images, self.labels, self.refused)
         except Exception as error:  # the eager search has fitted so far, so it goes on
             if not out_of_memory(error):
                 raise
+            self.refused["compiling"] = first_line(error)
 
-    @property
-    def _float32(self) -> bool:
-        return self.images.dtype == torch.float32
+    @cached_property
+    def _searches_as_it_judges(self) -> bool:
+        """Some models take another path when they are asked for a gradient."""
+        if not self.copyable or self.judge.sizes != self.sizes:
+            return False
+        expected = self.goal.scores(self.logits, self.sample.labels)
+        return difference(self.probe.truth["logits"].cpu(), expected) <= ROUNDING
 
-    def _obstacle_to_gradients(self) -> str:
+    def _obstacle_to_gradients(self, search: Search) -> str:
         image = self.images[:1].detach().requires_grad_()
         try:
             with torch.enable_grad():
-                torch.autograd.grad(self.plain.model(image).sum(), image)
+                torch.autograd.grad(search.logits(image, self.labels[:1]).sum(), image)
         except Exception as error:
             if out_of_memory(error):
                 raise
@@ -138,18 +164,22 @@ class PreparedModel:
 
     def _unmasked(self) -> Search:
         """A copy with its gradients laid bare, if they are masked and that helps."""
-        plain, probabilities = self.plain, quick.gives_probabilities(self.logits)
-        if not (probabilities or quick.gradients_fail(self.probe.truth)):
+        plain, probabilities = self.plain, gives_probabilities(self.logits)
+        if not (probabilities or gradients_fail(self.probe.truth)):
             return plain
         if probabilities:
-            plain = replace(plain, model=in_logs(plain.model), name="log outputs", rescaled=True)
+            plain = replace(
+                plain, model=in_logs(plain.model), name="log outputs", rescaled=True, faithful=False
+            )
         try:
             search = Search(unmasked(self.model, self.images[:1]), "an unmasked copy")
-            search = replace(search, rescaled=probabilities)
+            search = self.fitted(
+                replace(search, rescaled=probabilities, faithful=not probabilities)
+            )
             answer: Rows = self.probe.seen_by(search)
         except Exception as error:  # users' code may do anything to a tracer
             if out_of_memory(error):
                 raise
             return plain
         agreement = (answer["logits"].argmax(1).cpu() == self.logits.argmax(1)).float().mean()
-        return search if agreement > 0.8 and not quick.gradients_fail(answer) else plain
+        return search if agreement > 0.8 and not gradients_fail(answer) else plain

@@ -5,59 +5,25 @@ expensive ones, so each image starts where its gradient says it will just break,
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from robench.attacks.base import Attack, Plan, Seen, Stage
-from robench.engine import loop
-from robench.engine.judge import NO_CLASS, InvalidImage
-from robench.engine.loop import UNJUDGED, Engine, Task
+from robench.engine.chunk import Chunk
+from robench.engine.loop import Engine, Loop, Outcome, first_answers
+from robench.engine.steps import UNJUDGED, Task
 from robench.engine.verdicts import VerdictGrid, Verdicts
 from robench.runtime import noise
-from robench.runtime.rows import Rows, batches, count, take
+from robench.runtime.rows import Rows, batches, count, join, take
 from robench.spec.errors import RobenchError
-from robench.threats.losses import goal_gap, others
-from robench.threats.norms import as_float
+from robench.threats.goal import NO_CLASS, goal_gap, predictions
+from robench.threats.norms import Norm, within
 
 AIM_HIGH = 1.1  # a needless break costs less than a needless failure
 FIRST_STRIDE = 1.02  # squared after each run, so that a dense sweep takes few of them
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Images on the device, with their labels and random keys on the host."""
-
-    ids: list[str]
-    pixels: Tensor  # uint8 where the source is
-    labels: Tensor
-    keys: Tensor
-    targets: Tensor | None = None  # the data set's own
-    dtype: torch.dtype = torch.float32
-
-    def to(self, device: torch.device) -> "Chunk":
-        return replace(self, pixels=self.pixels.to(device))
-
-    def first(self, size: int) -> "Chunk":
-        columns = (self.ids, self.pixels, self.labels, self.keys)
-        return Chunk(*(column[:size] for column in columns), dtype=self.dtype)  # type: ignore
-
-    def images(self, which: Tensor | slice) -> Tensor:
-        return as_float(self.pixels[which], self.dtype)
-
-
-def choose_targets(target: str | int, chunk: Chunk, logits: Tensor) -> Tensor | None:
-    if isinstance(target, int):
-        return torch.full_like(chunk.labels, target)
-    if target == "random":
-        draws = noise.uniform(noise.derive(noise.derive(chunk.keys, "target"), chunk.labels))
-        offsets = (draws.double() * (logits.shape[1] - 1)).long() + 1
-        return (chunk.labels + offsets) % logits.shape[1]
-    if target in ("runner_up", "least_likely"):
-        return others(logits if target == "runner_up" else -logits, chunk.labels).argmax(1)
-    return chunk.targets if target == "dataset" else None
 
 
 class Sweep:
@@ -71,38 +37,63 @@ class Sweep:
         target: str | int = "none",
         early_stop: bool = True,
         keep_last: bool = False,
+        guide: Attack | None = None,
     ) -> None:
+        """Given the plan's first `guide`, one pass may give its gradient and the clean verdict."""
         self.engine, self.chunk, self.early_stop = engine, chunk, early_stop
         self.device, self.ids, self.labels = chunk.pixels.device, chunk.ids, chunk.labels
         self.shape = chunk.pixels.shape[1:]
         self.everyone = torch.arange(len(chunk.labels))
-        answers = [
-            engine.judge.answer(chunk.images(rows["image"]), rows["label"])
-            for rows in batches(
-                {"image": self.everyone.to(self.device), "label": self.labels.to(self.device)},
-                engine.batch_size,
-            )
-        ]
-        self.logits, predicted = (torch.cat(column).cpu() for column in zip(*answers, strict=True))
-        if engine.search.rescaled:  # plans compare these with what the search finds
-            parts = self.everyone.split(engine.batch_size)
-            self.logits = torch.cat([engine.search.model(chunk.images(p)).cpu() for p in parts])
-        self.targets = choose_targets(target, chunk, self.logits)
-        targets = None if self.targets is None else self.targets.numpy()
-        self.grid = VerdictGrid(
-            np.array(radii), self.labels.numpy(), targets, predicted.numpy(), early_stop
-        )
-        self.grid.forward += engine.judge.draws + engine.search.rescaled
+        self.goal = replace(engine.search.goal, target=target)
         self.closest: dict[int, Tensor] = {}  # each image's closest confirmed success
         # With `keep_last`, the outputs of runs that went to their end, by image and radius.
         self.last: dict[tuple[int, float], Tensor] | None = {} if keep_last else None
-        self._opening: tuple[Attack, Rows] | None = None
+        self._opening: tuple[Attack, Rows] | None = None  # a guide's answer at each clean image
+
+        rows = {"image": self.everyone, "label": self.labels, "key": chunk.keys}
+        rows |= (
+            {"target": chunk.targets} if target == "dataset" and chunk.targets is not None else {}
+        )
+        read = guide and (guide.starts_clean or (early_stop and len(radii) > 1))
+        logits, predicted, passes = self._clean(rows, guide if read else None)
+        rows = self.goal.aimed(rows, logits)
+        self.targets, self.logits = rows.get("target"), self.goal.scores(logits, self.labels)
+        targets = None if self.targets is None else self.targets.numpy()
+        margins = goal_gap(logits, {"label": self.labels}), goal_gap(self.logits, rows)
+        clean = (predicted.numpy(), *(one.numpy() for one in margins))
+        self.grid = VerdictGrid(np.array(radii), self.labels.numpy(), targets, *clean, early_stop)
+        self.spend(
+            self.everyone.numpy(), passes.numpy() + engine.search.rescaled, bool(self._opening)
+        )
+        if engine.search.rescaled:  # plans compare these with what the search finds
+            parts = batches(self._on_device(rows), engine.batch_size)
+            found = [engine.search.logits(chunk.images(p["image"]), p["label"]) for p in parts]
+            self.logits = torch.cat(found).cpu()
+
+    def _clean(self, rows: Rows, guide: Attack | None) -> tuple[Tensor, ...]:
+        """The judge's logits, predictions and passes on the clean images."""
+        engine, images = self.engine, self.chunk.images
+        parts = batches(self._on_device(rows), engine.batch_size)
+        if not (engine.opener and guide and guide.shows_its_point):
+            answer = join([engine.judge.answer(images(p["image"]), p["label"]) for p in parts])
+            return tuple(column.cpu() for column in answer)
+        aimed = replace(
+            guide, loss=lambda z, rows: guide.loss(z, self.goal.aimed(rows, z.detach()))
+        )
+        answers = [
+            engine.opener.differentiate(aimed, p | {"point": images(p["image"])}) for p in parts
+        ]
+        self._opening = guide, join(answers)
+        logits = self._opening[1]["logits"].cpu()
+        return logits, predictions(logits), torch.ones_like(self.labels)
 
     def complete(self, plan: Plan) -> VerdictGrid:
         for position, stage in enumerate(plan.stages):
             self._walk(stage, plan.monotone and self.early_stop, guided=position == 0)
         if plan.whole_curve:
             self.grid.distance[:] = self.grid.closest_distance[:, None]
+        if len(plan.stages) > 1:  # the steps of different attacks do not add up
+            self.grid.step[:] = -1
         return self.grid
 
     def _walk(self, stage: Stage, monotone: bool, guided: bool) -> None:
@@ -111,7 +102,8 @@ class Sweep:
         aim = np.full(len(tried), np.inf if monotone and not stage.minimal else 0.0)
         waiting = (~tried & ~grid.success).sum(1)
         guide = stage.guide
-        if guided and guide and waiting.max() > 1 and (monotone or guide.starts_clean):
+        shared = guide and waiting.max() > 1 and (monotone or guide.starts_clean)
+        if guided and guide and (shared or self._opening):
             estimate = self._open(guide, np.flatnonzero(waiting))
             aim = AIM_HIGH * estimate if monotone else aim
         stride = FIRST_STRIDE
@@ -132,19 +124,16 @@ class Sweep:
 
     def _open(self, attack: Attack, image: np.ndarray) -> np.ndarray:
         """Each image's linear estimate of its robust radius. The gradient is kept for step one."""
-
-        def keep(rows: Rows, answer: Rows) -> Rows:
-            radius = goal_gap(answer["logits"], rows) / attack.norm.dual(answer["gradient"])
-            return (answer if attack.starts_clean else {}) | {"radius": radius}
-
-        jobs = {"image": torch.from_numpy(image), "eps": torch.zeros(len(image))}
-        answers = self._first_answers(attack, jobs, keep)
-        estimate = np.zeros(len(self.labels))
-        estimate[image] = answers.pop("radius").nan_to_num(0, 0, 0).cpu().numpy()
-        if attack.starts_clean and answers["finite"].all():
+        if not self._opening:
+            jobs = {"image": torch.from_numpy(image), "eps": torch.zeros(len(image))}
+            answers = self._first_answers(attack, jobs, lambda rows, answer: answer)
             slot = torch.searchsorted(jobs["image"], self.everyone).clamp_max(len(image) - 1)
             self._opening = attack, take(answers, slot.to(self.device))
-        return estimate
+        answers = self._opening[1]
+        aims = self.prepared({"image": self.everyone, "eps": torch.zeros(len(self.ids))}, "")
+        radius = goal_gap(answers["logits"], aims) / attack.norm.dual(answers["gradient"])
+        self._opening = self._opening if attack.starts_clean else None
+        return radius.nan_to_num(0, 0, 0).cpu().numpy()
 
     def run(
         self, attack: Attack, jobs: Rows, stage: str, restart: int = 0, exact: bool = False
@@ -163,33 +152,56 @@ class Sweep:
             return torch.zeros(0), {}
         grid = self.grid
         task = replace(task, keep_last=self.last is not None and not task.early_stop)
-        try:
-            outcome = loop.run(self.engine, task, self.prepared(jobs, f"{stage}/{restart}"))
-        except InvalidImage as invalid:
-            raise RobenchError(
-                f"The adversarial image for {self.ids[invalid.image]} {invalid}. Keep the attack "
-                "inside the ball and [0,1], or check eps and norm."
-            ) from None
-        done = {name: column.numpy() for name, column in outcome.jobs.items()}
-        image, eps, points = jobs["image"].numpy(), jobs["eps"].numpy(), outcome.points
-        self.spend(image, done["forward"], done["backward"])
+        done, points = self.finished(task, jobs, f"{stage}/{restart}")
+        self.require_valid(done.extent, jobs, task.attack.norm, bounded=not task.attack.minimal)
+        image, eps = jobs["image"].numpy(), jobs["eps"].numpy()
+        self.spend(image, done.forward.numpy(), done.backward.numpy())
 
-        judged = np.flatnonzero(done["prediction"] != UNJUDGED)
-        columns = (image, eps, done["prediction"], done["distance"])
-        for job in judged[grid.note(Verdicts(*(column[judged] for column in columns)), stage)]:
+        step = done.age + restart * task.attack.steps
+        step = step if task.early_stop and "rival" not in jobs else torch.full_like(step, -1)
+        found = (done.prediction, done.extent["distance"], done.margin, step)
+        verdicts = Verdicts(image, eps, *(column.numpy() for column in found))
+        judged = np.flatnonzero(done.prediction != UNJUDGED)
+        for job in judged[grid.note(take(verdicts, judged), stage)]:  # type: ignore[arg-type]
             self.closest[image[job]] = points[job]
+        grid.note_margins(verdicts)
         if task.keep_last and self.last is not None:
             self.last |= {(image[job], eps[job]): point for job, point in points.items()}
 
-        loss, faulty = outcome.jobs["top_loss"], outcome.jobs["flagged"]
+        loss, faulty = done.top_loss, done.flagged
         if task.search.rounded:  # overflow or underflow must not pass for robustness
             again = faulty & self.standing(jobs)
             plainer = replace(task, search=self.engine.exact, opening=None)
             loss[again] = self.execute(plainer, take(jobs, again), stage, restart)[0].to(loss)
-            faulty = outcome.jobs["prediction"] == NO_CLASS
+            faulty = done.prediction == NO_CLASS
         cells = slice(None) if task.attack.minimal else grid.column(eps[faulty.numpy()])
         grid.flagged[image[faulty.numpy()], cells] = True
         return loss, points
+
+    def finished(self, task: Task, jobs: Rows, salt: str) -> tuple[Outcome, dict[int, Tensor]]:
+        rows = self.prepared(jobs, salt)
+        # A larger ball holds no more images, and steps of its size would lose all precision.
+        rows["eps"] = rows["eps"].clamp_max(task.attack.norm.diameter(self.chunk.pixels))
+        loop = Loop(self.engine, task, rows)
+        while loop:
+            loop.turn()
+        return loop.result()
+
+    def require_valid(self, extent: Rows, jobs: Rows, norm: Norm, bounded: bool = True) -> None:
+        """Each job's image must be in [0,1] and in its ball."""
+        distance, low, high = (extent[name].cpu() for name in ("distance", "low", "high"))
+        in_range = (low >= 0) & (high <= 1)
+        valid = in_range & within(distance, jobs["eps"].to(distance)) if bounded else in_range
+        for at in (~valid).nonzero()[:1, 0]:
+            fault = f"has pixels from {low[at]:.6g} to {high[at]:.6g}, outside [0,1]"
+            if in_range[at]:
+                fault = (
+                    f"is at {norm.name} distance {distance[at]:.6g}, past eps={jobs['eps'][at]:.6g}"
+                )
+            raise RobenchError(
+                f"The adversarial image for {self.ids[jobs['image'][at]]} {fault}. Keep the attack "
+                "inside the ball and [0,1], or check eps and norm."
+            )
 
     def measure(self, attack: Attack, jobs: Rows, of: Callable[[Rows, Seen], Tensor]) -> Tensor:
         task = Task(attack, self.engine.search, self.chunk.images)
@@ -220,6 +232,9 @@ class Sweep:
             rows["target"] = self.targets[image]
         elif "rival" in jobs:
             rows |= {"rival": jobs["rival"], "key": noise.derive(rows["key"], jobs["rival"])}
+        return self._on_device(rows)
+
+    def _on_device(self, rows: Rows) -> Rows:
         return {name: column.to(self.device) for name, column in rows.items()}
 
     def spend(
@@ -232,4 +247,4 @@ class Sweep:
         search = self.engine.search
         self.spend(jobs["image"].numpy(), search.draws * search.forwards, search.draws)
         task = Task(attack, search, self.chunk.images)
-        return loop.first_answers(self.engine, task, self.prepared(jobs, "opening"), of)
+        return first_answers(self.engine, task, self.prepared(jobs, "opening"), of)

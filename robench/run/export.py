@@ -4,6 +4,7 @@ import io
 import json
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,7 +18,7 @@ from robench.report.escaping import csv
 from robench.run.stored_run import StoredRun
 from robench.spec.errors import RobenchError
 from robench.spec.radii import GREY_LEVELS
-from robench.store import Store, digest, write_atomically
+from robench.store import Store, digest, scrub, write_atomically
 
 VERDICT = ["label", "target", "prediction", "correct", "success", "distance"]
 PART = ["file", "image_id", "eps", *VERDICT, "image_hash"]
@@ -43,7 +44,15 @@ class Export:
     def __init__(self, stored: StoredRun) -> None:
         assert isinstance(stored.store, Store)
         self.stored, manifest = stored, stored.manifest
-        key = digest([manifest.records_key, manifest.slot])
+        key = digest(
+            [
+                manifest.records_key,
+                manifest.model["origin"],
+                manifest.data["place"],
+                manifest.data["name"],
+                manifest.data["split"],
+            ]
+        )
         self.folder = stored.store.folder / "export" / f"{manifest.short_name}-{key}"
 
     def save(self, ids: list[str], images: Tensor, eps: float) -> list[str]:
@@ -65,8 +74,11 @@ class Export:
 
     def saved(self) -> pd.DataFrame:
         """The verdicts on this run's files that are still there, image by image."""
-        paths = sorted((self.folder / ".parts").glob("*.json"))
-        parts = [pd.DataFrame(json.loads(path.read_bytes())) for path in paths]
+        paths = sorted((self.folder / ".parts").glob("[!.]*.json"))
+        parts = []
+        for path in paths:
+            with suppress(ValueError):  # a part that is cut off counts as missing, and is remade
+                parts.append(pd.DataFrame(json.loads(path.read_bytes())))
         rows = pd.concat(parts) if parts else pd.DataFrame(columns=PART)
         rows = rows.drop_duplicates(["image_hash", "eps"], keep="last").sort_values("eps")
         rows = rows[np.array([(self.folder / file).exists() for file in rows["file"]], bool)]
@@ -83,7 +95,7 @@ class Export:
             "eps": sorted(counts.index[counts == counts.max()]),
             "target": manifest.target,
             "seed": manifest.seed,
-            "command": manifest.command,
+            "command": scrub(manifest.command),
         }
         write_atomically(self.folder / "export.json", json.dumps(threat, indent=1))
 

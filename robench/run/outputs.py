@@ -6,10 +6,12 @@ from torch import Tensor
 
 from robench.attacks.base import Plan
 from robench.attacks.given import OnGreyLevels
-from robench.engine.loop import Task
+from robench.engine.loop import extent
+from robench.engine.steps import Task
 from robench.engine.sweep import Sweep
-from robench.engine.verdicts import VerdictGrid, Verdicts
+from robench.engine.verdicts import Verdicts
 from robench.runtime.rows import Rows, batches, join, take
+from robench.threats.goal import goal_gap
 from robench.threats.losses import cross_entropy
 from robench.threats.norms import Norm
 
@@ -59,23 +61,15 @@ def for_export(
 
 def judged(sweep: Sweep, norm: Norm, images: Tensor, eps: float) -> Verdicts:
     """The verdicts of `sweep`'s judge on one image for each of its clean ones."""
-    jobs, judge = _jobs(sweep, eps), sweep.engine.judge
-    parts = []
-    for rows in batches(sweep.prepared(jobs, "") | {"point": images}, sweep.engine.batch_size):
-        clean = sweep.chunk.images(rows["image"])
-        parts.append(judge.verdicts(rows["point"], rows | {"clean": clean}, norm))
-    sweep.spend(sweep.everyone.numpy(), judge.draws, 0)
-    found = {name: column.cpu().numpy() for name, column in join(parts).items()}
-    return Verdicts(jobs["image"].numpy(), jobs["eps"].numpy(), **found)
-
-
-def blank_grid(sweep: Sweep) -> VerdictGrid:
-    """For the same images, with each radius on its own."""
-    known = sweep.grid
-    targets = None if sweep.targets is None else known.targets
-    return VerdictGrid(
-        known.radii, known.labels, targets, known.clean_predictions, cumulative=False
-    )
+    jobs, engine, parts = _jobs(sweep, eps), sweep.engine, []
+    for rows in batches(sweep.prepared(jobs, "") | {"point": images}, engine.batch_size):
+        logits, prediction, passes = engine.judge.answer(rows["point"], rows["label"], sweep.goal)
+        found = {"prediction": prediction, "margin": goal_gap(logits, rows), "passes": passes}
+        parts.append(found | extent(rows["point"], sweep.chunk.images(rows["image"]), norm))
+    sweep.require_valid(join(parts), jobs, norm)
+    known = {name: column.cpu().numpy() for name, column in (join(parts) | jobs).items()}
+    sweep.spend(known["image"], known["passes"], 0)
+    return Verdicts(*(known[name] for name in Verdicts._fields[:-1]), np.full(len(images), -1))
 
 
 def _with_hits(sweep: Sweep, images: Tensor, jobs: Rows, which: Tensor) -> Tensor:

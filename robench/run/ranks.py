@@ -1,12 +1,16 @@
 """The processes of one torchrun job. They share counters, and never wait on each other's chunks."""
 
+import json
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import count
+from typing import Any
 
+import numpy as np
 from torch import distributed
 
 from robench.spec.errors import RobenchError, first_line
@@ -18,22 +22,38 @@ SILENCE_SECONDS = 60.0
 class Ranks:
     """A single process, which needs no one."""
 
-    rank, count, local_rank = 0, 1, 0
+    rank, count = 0, 1
+    local_rank: int | None = None
 
     def __init__(self) -> None:
         self._done = 0
 
-    def agree(self, key: str, value: int) -> int:
-        """The value that the first rank to ask has proposed."""
-        return value
+    def agree(self, value: Any) -> Any:
+        """The JSON that the first rank to ask has proposed. All ranks must ask in one order."""
+        return json.loads(json.dumps(value))
 
     def advance(self, images: int) -> int:
-        """Add to the images done by all ranks, and return their number."""
+        """Add to the images done by all ranks since they last gathered, and return their number."""
         self._done += images
         return self._done
 
-    def finish(self, waiting: Callable[[], object]) -> None:
-        """Rank 0 returns when all ranks have finished."""
+    def gather(self, value: Any, waiting: Callable[[], object] = int) -> list[Any]:
+        """Wait for all ranks, and return the JSON that each has brought."""
+        self._done = 0
+        return [self.agree(value)]
+
+    def chunks(self, missing: np.ndarray, size: int) -> list[np.ndarray]:
+        """This rank's share of the images that are `missing`, by position, in even chunks.
+
+        Ranks take images in turn, so that sorted data loads them alike. A chunk's bounds do not
+        depend on what is missing, so ranks need not agree on that.
+        """
+        own = np.arange(self.rank, len(missing), self.count)
+        stretches = np.array_split(own, max(-(-len(own) // size), 1))
+        return [chunk for stretch in stretches if len(chunk := stretch[missing[stretch]])]
+
+    def leave(self) -> None:
+        """Rank 0, which may hold what they share, goes last."""
 
 
 class TorchrunRanks(Ranks):
@@ -46,24 +66,39 @@ class TorchrunRanks(Ranks):
         prefix = f"robench/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
         turn = store.add(f"{prefix}/turn/{self.rank}", 1)
         self._store = distributed.PrefixStore(f"{prefix}/{turn}", store)
+        self._agreements, self._gatherings = count(), 0
         self.stopped = threading.Event()
         threading.Thread(target=self._beat, daemon=True).start()
 
-    def agree(self, key: str, value: int) -> int:
-        return int(self._store.compare_set(key, "", str(value)))
+    def agree(self, value: Any) -> Any:
+        return json.loads(
+            self._store.compare_set(f"agreed/{next(self._agreements)}", "", json.dumps(value))
+        )
 
     def advance(self, images: int) -> int:
         if self._store.check(["error"]):
             raise RobenchError(self._store.get("error").decode())
-        return self._store.add("done", images)
+        return self._store.add(f"done/{self._gatherings}", images)
 
-    def finish(self, waiting: Callable[[], object]) -> None:
-        self._store.set(f"finished/{self.rank}", "")
-        heard = {rank: (0, time.monotonic()) for rank in range(1, self.count) if self.rank == 0}
+    def gather(self, value: Any, waiting: Callable[[], object] = int) -> list[Any]:
+        key = f"gathered/{self._gatherings}"
+        self._store.set(f"{key}/{self.rank}", json.dumps(value))
+        self._wait_for(key, waiting)
+        self._gatherings += 1
+        return [json.loads(self._store.get(f"{key}/{rank}")) for rank in range(self.count)]
+
+    def leave(self) -> None:
+        self._store.set(f"left/{self.rank}", "")
+        if self.rank == 0:
+            self._wait_for("left", int)
+
+    def _wait_for(self, key: str, waiting: Callable[[], object]) -> None:
+        heard = {rank: (0, time.monotonic()) for rank in range(self.count)}
         while heard:
+            self.advance(0)  # raises another rank's error
             waiting()
             for rank, (beats, since) in list(heard.items()):
-                if self._store.check([f"finished/{rank}"]):
+                if self._store.check([f"{key}/{rank}"]):
                     del heard[rank]
                 elif (latest := self._store.add(f"beats/{rank}", 0)) != beats:
                     heard[rank] = latest, time.monotonic()

@@ -7,6 +7,7 @@ from robench.engine.sweep import Sweep
 from robench.engine.verdicts import VerdictGrid
 from robench.run.stored_run import StoredRun
 from robench.store import RECORDS, SKIPPED, Example
+from robench.threats.goal import is_correct
 
 EXAMPLES = 4
 PASSES = ["forward_passes", "backward_passes"]
@@ -57,7 +58,7 @@ def store_skipped(stored: StoredRun, positions: np.ndarray) -> None:
 def store_examples(stored: StoredRun, sweep: Sweep) -> bool:
     """Keep a few breaks for the gallery. Returns whether there were any."""
     grid, classes = sweep.grid, stored.pair.images.logits
-    shown = (grid.clean_predictions == grid.labels) & grid.success.any(1)
+    shown = is_correct(grid.clean_predictions, grid.labels) & grid.success.any(1)
     shown &= grid.closest_class >= 0
 
     def example(image: int) -> Example:

@@ -12,7 +12,7 @@ import torch
 
 import robench
 from robench.engine.model_on_data import ModelOnData
-from robench.runtime.device import describe
+from robench.runtime.device import profile_of
 from robench.spec.settings import Settings
 from robench.store import SKIPPED, Manifest, MemoryStore, Store, digest
 
@@ -21,8 +21,6 @@ AnyStore = Store | MemoryStore
 
 @dataclass(eq=False)
 class StoredRun:
-    """One stored run."""
-
     store: AnyStore
     pair: ModelOnData
     manifest: Manifest
@@ -46,31 +44,26 @@ class StoredRun:
 
     def begin(self, **changes: Any) -> None:
         now = datetime.now(UTC).isoformat(timespec="microseconds")
-        self.manifest = replace(self.manifest, created=now, **changes)
+        self.amend(created=now, **changes)
+
+    def amend(self, **changes: Any) -> None:
+        self.manifest = replace(self.manifest, **changes)
         self.store.begin(self.manifest, self.pair.identities)
 
 
 def manifest_for(
-    pair: ModelOnData, attack: dict[str, Any], settings: Settings, device: torch.device
+    pair: ModelOnData,
+    model: dict[str, Any],
+    attack: dict[str, Any],
+    settings: Settings,
+    device: torch.device,
 ) -> Manifest:
-    model, images = pair.classifier, pair.images
+    images = pair.images
     data_hash = digest([images.ids, images.hashes, pair.shared_space])
     return Manifest(
-        model={
-            "name": model.name,
-            "hash": model.hash,
-            "weights_hash": model.weights_hash,
-            "preprocessing": str(images.preprocessing),
-            "card": model.card,
-            "content_hash": model.hash,
-            "origin": model.origin,
-            "place": model.place,
-            "tags": model.tags,
-            "reject": model.reject,
-        },
+        model=model,
         data=images.description | {"hash": data_hash, "n": len(images)},
-        attack={key: value for key, value in attack.items() if key != "title"},
-        title=attack.get("title"),
+        attack=attack,
         norm=settings.norm,
         eps=list(settings.radii),
         target=settings.target,
@@ -85,7 +78,8 @@ def manifest_for(
             "robench": robench.__version__,
             "torch": str(torch.__version__),
             "python": platform.python_version(),
-            "device": describe(device),
+            "device": str(profile_of(device)),
+            "gallery": settings.gallery,
         },
     )
 

@@ -19,10 +19,8 @@ def text_key(text: str) -> int:
     return int.from_bytes(digest, "little", signed=True)
 
 
-def image_keys(seed: int, image_ids: Iterable[str]) -> Tensor:
-    """Keyed by the id's stem, so that a photo draws the same in every layout of a data set."""
-    stems = (image_id.rsplit("/", 1)[-1].rsplit(".", 1)[0] for image_id in image_ids)
-    return torch.tensor([text_key(f"{seed}/{stem}") for stem in stems], dtype=torch.int64)
+def image_keys(seed: int, names: Iterable[str]) -> Tensor:
+    return torch.tensor([text_key(f"{seed}/{name}") for name in names], dtype=torch.int64)
 
 
 def derive(keys: Tensor, salt: Tensor | str) -> Tensor:

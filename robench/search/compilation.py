@@ -6,32 +6,38 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from robench.runtime.device import ModelFn
 from robench.search.choice import Probe
 from robench.search.model import Search
-
-# Compiling takes about 20 s on a GPU's host and saves a third; on a CPU it takes longer and
-# saves less.
-SECONDS_THAT_REPAY = {"cuda": 90.0, "cpu": 900.0}
+from robench.spec.errors import first_line
 
 
-def compiled(search: Search, images: Tensor, labels: Tensor, batch_size: int) -> Search:
-    """`search` with a compiled model for full batches, if that works, agrees and is faster."""
-    full = torch.arange(batch_size, device=images.device) % len(images)
-    probe = Probe(search, images[full], labels[full], batch_size)
+def compiled(search: Search, images: Tensor, labels: Tensor, refused: dict[str, str]) -> Search:
+    """`search` with a compiled model, if that works, agrees and is faster.
 
-    def build() -> Search:
+    Where batches have fixed shapes it serves them all, and elsewhere the full ones.
+    """
+    sizes, draft = search.sizes, replace(search, name=f"{search.name}, compiled", is_judge=False)
+    full = torch.arange(sizes.most, device=images.device) % len(images)
+    probe = Probe(search, images[full], labels[full], refused)
+
+    def build() -> ModelFn:
         fused = torch.compile(search.model, dynamic=False)
 
         def model(batch: Tensor) -> Tensor:
-            return (fused if len(batch) == batch_size and batch.requires_grad else search.model)(
-                batch
-            )
+            if draft.name not in refused and (sizes.fixed or len(batch) == sizes.most):
+                try:  # each shape is compiled when it first comes, and may fail then
+                    return fused(batch)
+                except Exception as error:
+                    refused[draft.name] = first_line(error)
+            return search.model(batch)
 
-        return replace(search, model=model, name=f"{search.name}, compiled")
+        return model
 
-    faster = probe.verified(build)
-    if faster and _seconds(probe, faster) < _seconds(probe, search):
-        return replace(faster, tolerance=search.tolerance)
+    faster = probe.verified(draft, build)
+    if faster and draft.name not in refused and _seconds(probe, faster) < _seconds(probe, search):
+        return replace(faster, tolerance=max(search.tolerance, faster.tolerance))
+    refused.setdefault(draft.name, "it was no faster")
     return search
 
 

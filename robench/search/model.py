@@ -1,39 +1,53 @@
 """Losses and input gradients from a search model."""
 
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from robench.attacks.base import Attack
-from robench.runtime.device import ModelFn, true_float32
+from robench.runtime.device import ModelFn
+from robench.runtime.flags import float32_as
 from robench.runtime.rows import Rows, per_row
+from robench.search.sizes import BatchSizes
+from robench.threats.goal import Goal
 from robench.threats.norms import LINF
+
+MOST_FLAT = 0.2  # the odd image has no gradient even in an honest network
 
 
 @dataclass(frozen=True)
 class Search:
     model: ModelFn
     name: str
-    rounded: bool = False  # whether it computes in half precision
+    rounded: bool = False  # whether it computes with fewer digits than float32 has
     rescaled: bool = False  # whether its logits are on another scale than the model's outputs
     tolerance: float = 0.0  # its typical error in the gap between two logits
     scale: float = 1.0  # lifts float16 gradients clear of underflow
     draws: int = 1  # of a randomised model, to average
     forwards: int = 1  # passes in one call of `model`
+    is_judge: bool = False  # whether it is the unmodified model, so that its logits are verdicts
+    faithful: bool = True  # whether its logits stand for the model's own
+    replayable: bool = False  # whether a CUDA graph may record it
+    tf32: bool = False
+    goal: Goal = field(default_factory=Goal)
+    sizes: BatchSizes = field(default_factory=BatchSizes)
+
+    def logits(self, images: Tensor, labels: Tensor) -> Tensor:
+        return self.goal.scores(self.sizes.call(self.model, images).to(images.dtype), labels)
 
     def look(self, attack: Attack, rows: Rows) -> Rows:
         """`logits` and `loss` at each row's point, and whether they are `finite`."""
-        with nullcontext() if self.rounded else true_float32():
-            drawn = [self.model(rows["point"]) for _ in range(self.draws)]
-        logits = (drawn[0] if self.draws == 1 else torch.stack(drawn).mean(0)).to(rows["point"])
+        with self._arithmetic():
+            drawn = [self.logits(rows["point"], rows["label"]) for _ in range(self.draws)]
+        logits = drawn[0] if self.draws == 1 else torch.stack(drawn).mean(0)
         finite = logits.amax(1).isfinite()
         return {"logits": logits, "loss": attack.loss(logits, rows), "finite": finite}
 
     def differentiate(self, attack: Attack, rows: Rows) -> Rows:
         """As `look`, with the `gradient`, and whether it is `steep` (not all zero)."""
-        with nullcontext() if self.rounded else true_float32(), torch.enable_grad():
+        with self._arithmetic(), torch.enable_grad():
             seen = self._draw(attack, rows)
             for _ in range(1, self.draws):
                 seen = {name: seen[name] + new for name, new in self._draw(attack, rows).items()}
@@ -44,9 +58,12 @@ class Search:
         finite = seen["logits"].amax(1).isfinite() & peak.isfinite()
         return seen | {"finite": finite, "steep": peak > 0}
 
+    def _arithmetic(self) -> AbstractContextManager[None]:
+        return float32_as("tf32") if self.tf32 else nullcontext()
+
     def _draw(self, attack: Attack, rows: Rows) -> Rows:
         point = rows["point"].detach().requires_grad_()
-        output = self.model(attack.view(point, rows)).to(point.dtype)
+        output = self.logits(attack.view(point, rows), rows["label"])
         logits = output.detach().requires_grad_()
         loss = attack.loss(logits, rows)
         (pull,) = torch.autograd.grad(loss.sum(), logits)
@@ -60,6 +77,11 @@ class Search:
         if gradient is not None:
             torch.mul(gradient, per_row(shrink, gradient), out=scaled)
         return {"logits": logits.detach(), "loss": loss.detach(), "gradient": scaled}
+
+
+def gradients_fail(answer: Rows) -> bool:
+    flat = answer["finite"] & ~answer["steep"]
+    return bool(~answer["finite"].all() or flat.float().mean() > MOST_FLAT)
 
 
 def on_a_copy(model: ModelFn, layout: torch.memory_format = torch.contiguous_format) -> ModelFn:

@@ -9,17 +9,37 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from robench.runtime.device import ModelFn
+from robench.runtime.device import Cpu, ModelFn
 
-CPU_BATCH_BYTES = 640 << 20  # larger batches fall out of the caches and run slower
-GPU_MEMORY_SHARE = 0.4
-LARGEST_BATCH = {"cpu": 512, "cuda": 4096}
-# Multiply-adds and bytes of activations each second, for a pass on a typical device.
-NOMINAL_RATES = {"cpu": (5e11, 5e10), "cuda": (1e14, 2e12)}
-CHUNK_SECONDS = 60  # the most work that a kill should lose
-CHUNK_BATCHES = 16
-CHUNK_BYTES = {"cpu": 1 << 30, "cuda": 4 << 30}
+CHUNK_SECONDS = 60
+CHUNK_BATCHES = (4, 16)  # fewer would leave the device idle while the last rows finish
 LAUNCH_BOUND_SECONDS = 0.005
+SMALLEST_SHAPE = 16
+
+
+@dataclass(frozen=True)
+class BatchSizes:
+    """Up to `most` rows at a time. If `fixed`, in three shapes, as a GPU plans each one anew."""
+
+    most: int = 1 << 30
+    fixed: bool = False
+
+    @property
+    def shapes(self) -> list[int]:
+        smaller = {min(max(rows, SMALLEST_SHAPE), self.most) for rows in (1, self.most // 8)}
+        return sorted({*smaller, self.most})
+
+    def shape_for(self, rows: int) -> int:
+        return next(shape for shape in self.shapes if shape >= rows) if self.fixed else rows
+
+    def call(self, model: ModelFn, images: Tensor) -> Tensor:
+        # Up to three calls in a smaller shape cost less than padding to the next.
+        enough = [one for one in self.shapes if self.fixed and 3 * one >= len(images)]
+        if len(images) > (part := min(enough, default=self.most)):
+            return torch.cat([self.call(model, some) for some in images.split(part)])
+        if not (spare := self.shape_for(len(images)) - len(images)):
+            return model(images)
+        return model(torch.cat([images, images[:1].detach().expand(spare, -1, -1, -1)]))[:-spare]
 
 
 @dataclass(frozen=True)
@@ -27,30 +47,30 @@ class Cost:
     multiply_adds: int
     activation_bytes: int  # kept for the backward pass
     image_bytes: int
+    profile: Cpu
 
-    def seconds(self, device_type: str) -> float:
-        arithmetic, memory = NOMINAL_RATES[device_type]
+    @property
+    def seconds(self) -> float:
+        """For one pass of one image, on a typical device."""
+        arithmetic, memory = self.profile.rates
         return self.multiply_adds / arithmetic + self.activation_bytes / memory
 
-    def batch_size(self, device: torch.device) -> int:
-        fitting = max(CPU_BATCH_BYTES / self.activation_bytes, 8)
-        if device.type == "cuda":
-            free, whole = torch.cuda.mem_get_info(device)
-            free += torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-            fitting = min(whole * GPU_MEMORY_SHARE, free * 0.8) / self.activation_bytes
-        return 1 << int(math.log2(max(min(fitting, LARGEST_BATCH[device.type]), 1)))
+    @property
+    def batch_size(self) -> int:
+        fitting = min(self.profile.rows_that_fit(self.activation_bytes), self.profile.largest_batch)
+        return 1 << int(math.log2(max(fitting, 1)))
 
-    def chunk_size(self, device: torch.device, batch_size: int, passes: int, copies: int) -> int:
+    def chunk_size(self, batch_size: int, passes: int, copies: int) -> int:
         """For `passes` on each image, while `copies` of it are held."""
-        by_time = CHUNK_SECONDS / (passes * self.seconds(device.type))
-        by_memory = CHUNK_BYTES[device.type] / (copies * self.image_bytes)
-        return max(int(min(by_time, by_memory, CHUNK_BATCHES * batch_size)), 1)
+        fewest, most = (batches * batch_size for batches in CHUNK_BATCHES)
+        by_time = min(max(CHUNK_SECONDS / (passes * self.seconds), fewest), most)
+        return max(int(min(by_time, self.profile.chunk_bytes / (copies * self.image_bytes))), 1)
 
-    def launch_bound(self, batch_size: int) -> bool:
-        return batch_size * self.seconds("cuda") < LAUNCH_BOUND_SECONDS
+    def launch_bound(self, rows: int) -> bool:
+        return self.profile.launches_kernels and rows * self.seconds < LAUNCH_BOUND_SECONDS
 
 
-def measure_cost(differentiable: ModelFn, image: Tensor) -> Cost:
+def measure_cost(differentiable: ModelFn, images: Tensor, profile: Cpu) -> Cost:
     products: list[int] = []
     saved: list[int] = []
 
@@ -59,19 +79,16 @@ def measure_cost(differentiable: ModelFn, image: Tensor) -> Cost:
             products.append(output.numel() * math.prod(layer.weight.shape[1:]))
 
     def count_saved(tensor: Tensor) -> Tensor:
-        saved.append(tensor.nbytes)
+        # Floats that need no gradient are weights, which do not grow with the batch.
+        if tensor.requires_grad or not tensor.is_floating_point():
+            saved.append(tensor.nbytes)
         return tensor.detach()
 
-    totals = []
     with (
         torch.enable_grad(),
         torch.autograd.graph.saved_tensors_hooks(count_saved, lambda kept: kept),
         nn.modules.module.register_module_forward_hook(count_products),
     ):
-        for copies in (1, 2):  # the difference leaves out the weights
-            products.clear()
-            saved.clear()
-            differentiable(image.repeat(copies, 1, 1, 1).requires_grad_())
-            totals.append((sum(products), sum(saved)))
-    multiply_adds, activations = (max(more - fewer, 0) for fewer, more in zip(*totals, strict=True))
-    return Cost(multiply_adds, activations + 8 * image.nbytes, image.nbytes)
+        differentiable(images.detach().requires_grad_())
+    rows, image_bytes = len(images), images[0].nbytes
+    return Cost(sum(products) // rows, sum(saved) // rows + 8 * image_bytes, image_bytes, profile)

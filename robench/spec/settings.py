@@ -34,6 +34,8 @@ class Settings:
     export: str | None
     escalate: bool
     gallery: bool
+    sharded: bool  # whether the ranks of a torchrun job share the work
+    tags: dict[str, Any] | None
     command: str = ""  # reproduces the run
     variant: str = ""  # the settings that a multirun sweeps
 
@@ -59,6 +61,8 @@ def checked_settings(
     export: str | None = None,
     escalate: bool = True,
     gallery: bool = True,
+    sharded: bool = False,
+    tags: dict[str, Any] | None = None,
     **others: Any,
 ) -> Settings:
     """`eps` and the attacks' step sizes are on the [0,1] scale."""
@@ -88,6 +92,8 @@ def checked_settings(
         batch_size=checked("batch_size", batch_size, BATCH_SIZE),
         preflight=checked("preflight", preflight, SWITCH),
         transfer=checked("transfer", transfer, SWITCH),
+        sharded=checked("sharded", sharded, SWITCH),
+        tags=tags,
         escalate=checked("escalate", escalate, SWITCH),
         gallery=checked("gallery", gallery, SWITCH),
         export=one_of("export", export, EXPORTS) if export not in (None, False, "none") else None,

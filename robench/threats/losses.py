@@ -5,12 +5,15 @@ push toward where any wrong class will do.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from robench.runtime.rows import Rows
+from robench.spec.errors import RobenchError, first_line
+from robench.spec.plugins import resolve
 
 Loss = Callable[[Tensor, Rows], Tensor]
 ClassLoss = Callable[[Tensor, Tensor], Tensor]  # of logits and classes; rises away from them
@@ -53,11 +56,6 @@ cross_entropy = directed(_log_odds)
 progress = directed(_lead_of_others)
 
 
-def goal_gap(logits: Tensor, rows: Rows) -> Tensor:
-    """How far the logits are from the row's goal: positive until it is reached."""
-    return -progress(logits, {name: rows[name] for name in ("label", "target") if name in rows})
-
-
 def margin(logits: Tensor, rows: Rows) -> Tensor:
     if "rival" in rows:
         return logit_of(logits, rows["rival"]) - logit_of(logits, rows["label"])
@@ -79,3 +77,23 @@ LOSSES: dict[str, Loss] = {
     "margin": margin,
     "dlr": dlr,
 }
+
+
+def loss_for(setting: Any) -> Loss:
+    """From a name, or the user's own function or its import path."""
+    if isinstance(setting, str) and setting in LOSSES:
+        return LOSSES[setting]
+    function = setting if callable(setting) else resolve(setting)
+
+    def checked(logits: Tensor, classes: Tensor) -> Tensor:
+        contract = "It is called as loss(logits, labels) and returns one value for each image."
+        try:
+            values = function(logits, classes)
+        except Exception as error:
+            raise RobenchError(f"attack.loss failed: {first_line(error)}. {contract}") from error
+        differentiable = getattr(values, "requires_grad", False) or not logits.requires_grad
+        if getattr(values, "shape", None) != classes.shape or not differentiable:
+            raise RobenchError(f"attack.loss gave no differentiable value per image. {contract}")
+        return values
+
+    return directed(checked)

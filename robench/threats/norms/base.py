@@ -52,6 +52,10 @@ class Norm(ABC):
     def project(self, point: Tensor, clean: Tensor, eps: Tensor) -> Tensor:
         return self.shrink(point - clean, eps).add_(clean).clamp_(0, 1)
 
+    def diameter(self, images: Tensor) -> float:
+        """The radius from which a ball holds every image of this shape."""
+        return self.size(torch.ones(1, *images.shape[1:])).item()
+
     def unit(self, delta: Tensor) -> Tensor:
         """`delta` scaled to size one, however small it is. Zero stays zero."""
         delta = _divide(delta, peak(delta))
