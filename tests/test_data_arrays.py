@@ -88,6 +88,26 @@ def test_array_files(saved, name, content, expected):
     assert (images.ids, images.targets) == ([str(row) for row in range(12)], None)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "factor", "white"),
+    [("u2", 257, None), (">u2", 257, None), ("u2", 16, 4080), ("i2", 16, 4080), ("f4", 1, 255)],
+)
+def test_deep_arrays_are_scaled_by_their_white_level(saved, dtype, factor, white):
+    deep = (NHWC.astype(int) * factor).astype(dtype)
+    assert_clean(opened(saved({"x": deep, "y": LABELS}, white_level=white)), FLOATS)
+    if dtype[0] != ">":
+        items = list(zip(deep, LABELS, strict=True))
+        factory = {"name": "factory", "factory": lambda: items, "white_level": white}
+        assert_clean(opened(factory), FLOATS)
+    with pytest.raises(RobenchError, match=r"outside \[0,100\].*white_level"):
+        opened(saved({"x": deep, "y": LABELS}, white_level=100))
+
+
+def test_sixteen_bit_arrays_of_eight_bit_values_stay_as_they_are():
+    assert_clean(opened((NHWC.astype(np.uint16), LABELS)))
+    assert_clean(opened((torch.from_numpy(NHWC.astype(np.uint16) * 257), LABELS)), FLOATS)
+
+
 def test_npy_files_apart_or_in_a_folder(tmp_path):
     np.save(tmp_path / "x.npy", NHWC)
     np.save(tmp_path / "y.npy", LABELS)

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import struct
 import tarfile
+import unicodedata
 import zlib
 from pathlib import Path
 
@@ -296,6 +297,10 @@ def label_file(tmp_path):
         "sep=;\n" + CSV.replace(",", ";").replace("10", "10,0"),
         CSV.replace("path,label", "File Name,Class,Target").replace(".png", ""),
         CSV.replace("path,label\n", "").replace(",", " "),
+        CSV.replace("path,label\n", "").replace("\n", ",3,4,50,60\n").replace(",", "\t"),
+        CSV.replace("path,label\n", "").replace("\n", ",0.5,4\n").replace(",", " "),
+        CSV.replace("path,label\n", "").replace("\n", ",checked,twice\n"),
+        CSV.replace("in/", "IN/"),
         CSV.replace(",0", ',"tench, Tinca tinca"').replace(",2\n", ",n01484850\n"),
     ],
 )
@@ -318,6 +323,7 @@ def test_label_files_as_people_save_them(label_file, text):
         (CSV.encode("utf-16"), "CSV UTF-8"),
         ("path,label\n", "no rows"),
         ("", "no header"),
+        ("in/a.png great white shark", "no header"),
     ],
 )
 def test_label_file_mistakes_are_named(label_file, text, message):
@@ -332,6 +338,47 @@ def test_label_files_with_own_columns_counting_and_absolute_paths(label_file, tm
     assert_clean(images)
     assert images.ids == ["a.png", "b.png", "c.png", "d.png"]
     assert images.targets.tolist() == [5] * 4
+
+
+@pytest.mark.parametrize(("typed", "stored"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_accents_match_however_they_are_composed(tmp_path, typed, stored):
+    names = ["été/crème/café.png", "été/thé/한글.png"]
+    write_images(tmp_path, [unicodedata.normalize(stored, name) for name in names])
+    text = unicodedata.normalize(typed, f"{names[0]},crème\n{names[1]},thé")
+    classes = Classes.of(unicodedata.normalize(typed, "thé crème").split())
+    listed = opened("csv", write(tmp_path / "a.csv", text), classes)
+    np.testing.assert_array_equal(pixels_of(listed), PIXELS[:2])
+    subset = write(tmp_path / "ids.txt", unicodedata.normalize(typed, "crème/café.png\nthé"))
+    folders = opened(
+        "folder", tmp_path / unicodedata.normalize(stored, "été"), classes, subset=subset
+    )
+    assert listed.labels.tolist() == folders.labels.tolist() == [1, 0]
+
+
+def test_the_white_level_scales_deep_files_alone(tmp_path):
+    deep = PIXELS[0, ..., 0].astype(np.uint16) * 16
+    for name, image in {"a.png": deep, "b.tiff": deep, "c.png": PIXELS[0, ..., 0]}.items():
+        write(tmp_path / "0" / name, encoded(image, name[2:]))
+    images = opened("folder", tmp_path, white_level=4080)
+    np.testing.assert_allclose(pixels_of(images), [PIXELS[0, ..., :1] / 255] * 3, 1e-6)
+    unchanged = np.array(images.hashes) == opened("folder", tmp_path).hashes
+    assert unchanged.tolist() == [False, False, True]
+    with pytest.raises(RobenchError, match=r"a\.png has values outside 0 to 1023.*white_level"):
+        pixels_of(opened("folder", tmp_path, white_level=1023, skip_corrupt=True))
+
+
+def test_deep_colour_is_refused_a_white_level(tmp_path):
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    header = b"IHDR" + struct.pack(">IIBB3x", 1, 1, 16, 2)
+    parts = (header, b"IDAT" + zlib.compress(b"\0" + b"\x0f\xff" * 3), b"IEND")
+    write(tmp_path / "0/a.png", b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts)))
+    assert pixels_of(opened("folder", tmp_path)).max() == 15
+    with pytest.raises(RobenchError, match="only the top 8 bits"):
+        pixels_of(opened("folder", tmp_path, white_level=4095))
 
 
 FLAT = [f"ILSVRC2012_val_{number:08}" for number in (1, 2, 3, 4)]
@@ -366,6 +413,18 @@ def test_flat_imagenet_with_the_devkits_own_class_order(flat):
         archive.add(devkit, devkit.name)
     shutil.rmtree(devkit)
     assert_clean(opened("imagenet", flat))
+
+
+def test_id_lists_and_random_keys_fit_hugging_faces_names(flat):
+    names = [f"{name}_{WNIDS[label]}.JPEG" for name, label in zip(FLAT, LABELS, strict=True)]
+    contents = [{"bytes": encoded(one), "path": n} for one, n in zip(PIXELS, names, strict=True)]
+    listed = write(flat / "ids.txt", f"{WNIDS[207]}/{FLAT[3]}.JPEG\n{names[1]}\n")
+    hub = opened("parquet", write_parquet(flat / "a.parquet", images=contents), subset=listed)
+    rows = [f"{name}.JPEG {label}\n" for name, label in zip(FLAT, LABELS, strict=True)]
+    table = write(flat / "val/a.txt", "".join(rows))
+    plain = opened("csv", table, subset=listed)
+    assert hub.labels.tolist() == plain.labels.tolist() == [207, 2]
+    assert hub.key_names == plain.key_names == [FLAT[3], FLAT[1]]
 
 
 def test_a_subset_lists_images_or_classes(folders, tmp_path):

@@ -44,7 +44,7 @@ def open_arrays(settings: DataSettings) -> Source:
                 f"Found no {what} in {path}, which holds {_contents(arrays)}. "
                 f"Set dataset.{what}_key{other}."
             )
-    return array_source(**found, layout=settings["layout"])
+    return array_source(**found, layout=settings["layout"], white=settings["white_level"])
 
 
 def read_array(path: Path, what: str) -> np.ndarray:

@@ -42,17 +42,32 @@ def as_nhwc(images: np.ndarray, layout: str = "auto") -> np.ndarray:
     return images.transpose(0, 2, 3, 1) if layout == "nchw" else images
 
 
-def as_pixels(images: np.ndarray) -> np.ndarray:
-    """As uint8, float32 or float64, for values that `check_range` has passed."""
-    if images.dtype.kind in "iu":
+def white_level(images: np.ndarray, given: float | None = None) -> float:
+    """The value that means white. 16-bit arrays that hold only 8-bit values count as 8-bit."""
+    if given or images.dtype.kind not in "iu":
+        return given or 1
+    return (
+        65535 if images.dtype.kind == "u" and images.itemsize == 2 and images.max() > 255 else 255
+    )
+
+
+def as_pixels(images: np.ndarray, white: float) -> np.ndarray:
+    """As uint8, or as floats in [0,1], for values that `check_range` has passed."""
+    integers = images.dtype.kind in "iu"
+    if integers and white == 255:
         return images.astype(np.uint8, copy=False)
-    return images.astype(np.float64 if images.itemsize > 4 else np.float32, copy=False)
+    floats = images.astype("f8" if images.itemsize > 4 and not integers else "f4", copy=False)
+    return floats if white == 1 else floats / floats.dtype.type(white)
 
 
-def check_range(values: np.ndarray) -> None:
+def checked_pixels(images: np.ndarray, given_white: float | None = None) -> np.ndarray:
+    check_range(images, white := white_level(images, given_white))
+    return as_pixels(images, white)
+
+
+def check_range(values: np.ndarray, white: float) -> None:
     low, high = values.min(), values.max()
-    integers = values.dtype.kind in "iu"
-    if low >= 0 and high <= (255 if integers else 1):
+    if low >= 0 and high <= white:
         return
     if np.isnan(low):
         finite = values[np.isfinite(values)]
@@ -60,19 +75,22 @@ def check_range(values: np.ndarray) -> None:
             f" and otherwise range from {finite.min()!s} to {finite.max()!s}" if finite.size else ""
         )
         raise RobenchError(f"The pixels include NaN{seen}. Give values in [0,1].")
-    if integers:
-        remedy = "Give integers from 0 to 255, or floats in [0,1]."
+    if values.dtype.kind in "iu" or white != 1:
+        remedy = "Give values from 0 up, and set dataset.white_level to the one that means white."
     elif low > -1e-3 and high < 1.001:
         remedy = "Clamp them to [0,1]."
     elif low >= 0 and 16 < high <= 255:
         remedy = "Divide them by 255, or store them as uint8."
     else:
         remedy = "They look normalised: give pixels in [0,1] and the mean and std to the model."
-    span = "[0,255]" if integers else "[0,1]"
-    raise RobenchError(f"The pixels range from {low!s} to {high!s}, outside {span}. {remedy}")
+    raise RobenchError(
+        f"The pixels range from {low!s} to {high!s}, outside [0,{white:g}]. {remedy}"
+    )
 
 
-def array_source(images: Any, labels: Any, targets: Any = None, layout: str = "auto") -> Source:
+def array_source(
+    images: Any, labels: Any, targets: Any = None, layout: str = "auto", white: float | None = None
+) -> Source:
     images = as_nhwc(as_array(images, "images"), layout)
 
     def column(values: Any, what: str) -> np.ndarray:
@@ -82,12 +100,13 @@ def array_source(images: Any, labels: Any, targets: Any = None, layout: str = "a
             )
         return vector
 
-    ids, take = list(map(str, range(len(images)))), partial(_take_rows, images)
+    ids = list(map(str, range(len(images))))
+    take = partial(_take_rows, images, white_level(images, white))
     aims = None if targets is None else column(targets, "targets")
     return Source(ids, column(labels, "labels"), take, aims)
 
 
-def _take_rows(images: np.ndarray, rows: Sequence[int]) -> Taken:
+def _take_rows(images: np.ndarray, white: float, rows: Sequence[int]) -> Taken:
     size = max(1, CHUNK_BYTES // images[0].nbytes)
     header = hashlib.sha256(str(images.shape[1:]).encode())
     digests, extremes = [], []
@@ -95,10 +114,10 @@ def _take_rows(images: np.ndarray, rows: Sequence[int]) -> Taken:
         chunk = images[list(rows[start : start + size])]
         extremes += [chunk.min(), chunk.max()]
         if np.isnan(extremes[-1]):
-            check_range(chunk)
-        for image in np.ascontiguousarray(as_pixels(chunk)):
+            check_range(chunk, white)
+        for image in np.ascontiguousarray(as_pixels(chunk, white)):
             digest = header.copy()
             digest.update(image.data)
             digests.append(digest.digest())
-    check_range(np.array(extremes))
-    return Taken(digests, lambda position: as_pixels(images[rows[position]]))
+    check_range(np.array(extremes), white)
+    return Taken(digests, lambda position: as_pixels(images[rows[position]], white))

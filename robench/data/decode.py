@@ -41,6 +41,7 @@ class Decoding:
 
     upright: bool = False
     background: str | None = "ignore"
+    white_level: float | None = None
 
     @classmethod
     def of(cls, settings: DataSettings) -> "Decoding":
@@ -61,6 +62,11 @@ class Decoding:
         try:
             with nullcontext(raw) if isinstance(raw, Image.Image) else _opened(raw) as image:
                 _check_size(image.height, image.width)
+                if self.white_level and _is_deep(image) and image.mode[0] not in "IF":
+                    raise ImageError(
+                        "has 16-bit colour or alpha, of which Pillow reads only the top 8 bits, so "
+                        "dataset.white_level cannot apply. Give such images as arrays"
+                    )
                 turned = self.upright and _is_turned(image)
                 image.load()
                 return self._plain(ImageOps.exif_transpose(image) if turned else image)
@@ -73,12 +79,25 @@ class Decoding:
         except Exception as error:  # Pillow's decoders raise many kinds
             raise CorruptImage(f"cannot be decoded ({first_line(error)})") from error
 
+    def effect_on(self, raw: Raw) -> str:
+        """How this file's pixels may differ from the default's, by its header alone."""
+        with suppress(Exception), _opened(raw) as image:  # decoding reports a corrupt one
+            flattened = image.has_transparency_data and self.background != "ignore"
+            return (
+                " upright" * (self.upright and _is_turned(image))
+                + f" on {self.background}" * flattened
+                + f" white {self.white_level}" * bool(self.white_level and _is_deep(image))
+            )
+        return ""
+
     def _plain(self, image: Image.Image) -> Image.Image | np.ndarray:
         if image.mode[0] in "IF":  # converting these would clip at 255
-            white = 1 if image.mode == "F" else 65535
+            white = self.white_level or (1 if image.mode == "F" else 65535)
             pixels = np.atleast_3d(np.asarray(image, np.float32) / white)
             if not 0 <= pixels.min() <= pixels.max() <= 1:
-                raise CorruptImage(f"has values outside 0 to {white}")
+                raise ImageError(
+                    f"has values outside 0 to {white:g}. Set dataset.white_level to that of white"
+                )
             return pixels
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
         if image.has_transparency_data:
@@ -90,15 +109,13 @@ class Decoding:
         return image if image.mode == mode else image.convert(mode)
 
 
-def depends_on_decoding(raw: Raw) -> bool:
-    """Whether the settings can matter to this file, by its header alone."""
-    with suppress(Exception), _opened(raw) as image:  # decoding reports a corrupt one
-        return image.has_transparency_data or _is_turned(image)
-    return False
-
-
 def _opened(raw: Any) -> Image.Image:
     return Image.open(io.BytesIO(raw) if isinstance(raw, bytes) else raw, formats=FORMATS)
+
+
+def _is_deep(image: Image.Image) -> bool:
+    stored = str([tile[3] for tile in getattr(image, "tile", ())])  # modes such as RGB;16B
+    return image.mode[0] in "IF" or ";16" in stored
 
 
 def _is_turned(image: Image.Image) -> bool:

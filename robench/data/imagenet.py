@@ -12,7 +12,7 @@ import numpy as np
 from robench.data.files import listing, take_files
 from robench.data.folder import class_folders
 from robench.data.listed import read_label_file
-from robench.data.source import DataSettings, Source, existing_folder, existing_path
+from robench.data.source import DataSettings, Source, existing_folder, existing_path, photo_name
 from robench.spec.classes import imagenet_classes
 from robench.spec.errors import RobenchError, first_line
 from robench.spec.table import read_text
@@ -67,8 +67,8 @@ def _label_file(settings: DataSettings, folder: Path) -> Path:
 
 def _kaggle(path: Path, images: list[str]) -> list[str | None]:
     rows = zip(*read_label_file(path, KAGGLE_COLUMNS)[1].values(), strict=True)
-    labels = {Path(name).stem.casefold(): boxes.split()[0] for name, boxes in rows}
-    return [labels.get(Path(name).stem.casefold()) for name in images]
+    labels = {photo_name(name).casefold(): boxes.split()[0] for name, boxes in rows}
+    return [labels.get(photo_name(name).casefold()) for name in images]
 
 
 def _devkit(path: Path, images: list[str]) -> list[str | None]:

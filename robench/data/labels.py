@@ -111,7 +111,8 @@ class LabelMap:
             raise RobenchError(
                 f"its label or target is {label}, but there are {len(known.names)} classes, "
                 f"counted from {self.first_label}. For labels that count from 1 set "
-                "dataset.first_label=1; otherwise check that model and data belong together."
+                "dataset.first_label=1. If the highest label stands for class 0, as in SVHN's "
+                "files, turn it into 0. Otherwise check that model and data belong together."
             )
         return index
 

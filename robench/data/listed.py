@@ -1,6 +1,7 @@
 """Images listed in a label file: any CSV, and the NIPS 2017 set."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
@@ -21,6 +22,8 @@ COLUMNS = {
 }
 NIPS_COLUMNS = {"path": ("ImageId",), "label": ("TrueLabel",), "target": ("TargetClass",)}
 NIPS_FILES = ("images.csv", "dev_dataset.csv")
+
+Spellings = Callable[[Path], dict[str, list[str]]]
 
 
 def open_csv(settings: DataSettings) -> Source:
@@ -56,12 +59,14 @@ def read_label_file(file: Path, wanted: table.Wanted) -> tuple[list[int], dict[s
 
 
 def _bare(file: Path, wanted: table.Wanted) -> table.Table:
-    """Lines of `image label` or `image,label,target` with no header, as in Caffe's lists."""
+    """Lines of `image label` or `image,label,target`. Wider ones, as with boxes, have no target."""
     for delimiter in table.DELIMITERS + " ":
         rows = table.split_rows(file, delimiter)
         line, cells = next(rows, (0, []))
-        if 2 <= len(cells) <= len(wanted) and is_image(cells[0]):
-            positions = dict(zip(wanted, range(len(cells)), strict=False))
+        wide = len(cells) > len(wanted)
+        split_name = wide and delimiter == " " and any(map(str.isalpha, "".join(cells[2:])))
+        if len(cells) > 1 and is_image(cells[0]) and not split_name:
+            positions = dict(zip(wanted, range(2 if wide else len(cells)), strict=False))
             return table.Table(["column"] * len(cells), positions, chain([(line, cells)], rows))
     image, label, *_ = (names[0] for names in wanted.values())
     raise RobenchError(
@@ -74,23 +79,19 @@ def _bare(file: Path, wanted: table.Wanted) -> table.Table:
 def listed_images(file: Path, wanted: table.Wanted, root: Path) -> Source:
     numbers, columns = read_label_file(file, wanted)
     names = [name.replace("\\", "/") for name in columns["path"]]
-    spellings = cache(_spellings)
     lines: dict[Path, int] = {}
+    spellings = cache(_spellings)
     for name, line in zip(names, numbers, strict=True):
-        path = root / name
-        found = spellings(path.parent)
-        matches = found.get(path.name) or found.get(path.name.casefold(), [])
-        if len(matches) > 1:
+        path, *others = _on_disk(root / name, spellings) or [None]
+        if not path:
             raise RobenchError(
-                f"{file}, line {line}: '{name}' could be {' or '.join(matches)}. "
-                "Write the file's name in full."
-            )
-        if matches:
-            path = path.with_name(matches[0])
-        elif not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on overlong names)
-            raise RobenchError(
-                f"{file}, line {line}: there is no image {path}. Correct the line or, with "
+                f"{file}, line {line}: there is no image {root / name}. Correct the line or, with "
                 "dataset=csv, set dataset.root to the folder that the paths start from."
+            )
+        if others:
+            raise RobenchError(
+                f"{file}, line {line}: '{name}' could be {path} or {others[0]}. "
+                "Write the file's name in full."
             )
         if lines.setdefault(path, line) != line:
             raise RobenchError(
@@ -100,12 +101,26 @@ def listed_images(file: Path, wanted: table.Wanted, root: Path) -> Source:
     return Source(_ids(names), np.array(columns["label"]), partial(take_files, [*lines]), targets)
 
 
+def _on_disk(path: Path, spellings: Spellings, ending: str = "") -> list[Path]:
+    """What `path` may mean, where its folders or its name are spelt otherwise on disk."""
+    there = os.path.isdir(path.parent) or path.parent == path  # noqa: PTH112
+    matches: list[Path] = []
+    for folder in [path.parent] if there else _on_disk(path.parent, spellings, "/"):
+        found = spellings(folder)
+        names = found.get(path.name + ending) or found.get(table.folded(path.name) + ending, [])
+        matches += map(folder.joinpath, names)
+    # Path's own tests raise on overlong names.
+    return matches or [path] * os.path.isfile(path)  # noqa: PTH113
+
+
 def _spellings(folder: Path) -> dict[str, list[str]]:
-    """A folder's images by name, in any letter case and without the extension too."""
+    """A folder's images by name, also folded and without the extension, and its `subfolders/`."""
+    folders, images = listing(folder) if os.path.isdir(folder) else ([], [])  # noqa: PTH112
     found: dict[str, list[str]] = {}
-    images = listing(folder)[1] if os.path.isdir(folder) else []  # noqa: PTH112
+    for name in folders:
+        found.setdefault(f"{table.folded(name)}/", []).append(name)
     for name in images:
-        for spelling in (name.casefold(), name.casefold().rpartition(".")[0]):
+        for spelling in (table.folded(name), table.folded(name).rpartition(".")[0]):
             found.setdefault(spelling, []).append(name)
     return found | {name: [name] for name in images}
 

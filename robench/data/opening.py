@@ -16,12 +16,12 @@ import torch
 from PIL import Image
 
 from robench.data.arrays import array_source
-from robench.data.decode import Decoding, depends_on_decoding
+from robench.data.decode import Decoding
 from robench.data.image_set import ImageSet
-from robench.data.labels import LabelMap, named_classes
+from robench.data.labels import WHOLE_NUMBER, LabelMap, named_classes
 from robench.data.sample import open_sample
 from robench.data.selection import limited, subset_rows
-from robench.data.source import DataSettings, Source
+from robench.data.source import DataSettings, Source, photo_name
 from robench.data.torch_sets import torch_source
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError, first_line
@@ -33,6 +33,7 @@ from robench.spec.validation import checked, declared
 RULES: dict[str, Any] = {
     "limit": declared({"type": "int", "ge": 1, "nullable": True}),
     "first_label": declared({"type": "int", "ge": 0}),
+    "white_level": declared({"type": "float", "gt": 0, "lt": 2**64, "nullable": True}),
     "layout": Literal["auto", "nchw", "nhwc"],
     "args": dict[str, Any] | None,
     "logits": Literal["all", "subset"],
@@ -104,13 +105,13 @@ def open_images(
     start, hashes = hashlib.sha256(scope.encode()).digest(), []
     encoded = isinstance(first, Path | bytes) and decoding != Decoding()
     for position, (at, digest) in enumerate(zip(chosen, taken.digests, strict=True)):
-        mark = decoding if encoded and depends_on_decoding(taken.fetch(position)) else ""
+        mark = decoding.effect_on(taken.fetch(position)) if encoded else ""
         text = f"{names[at]}\0{target_names[at]}{mark}".encode(errors="replace")
         hashes.append(hashlib.sha256(start + digest + text).hexdigest()[:16])
-    ids, stems = [ids[at] for at in chosen], Counter(map(_stem, source.ids))
+    ids, photos = [ids[at] for at in chosen], Counter(map(photo_name, source.ids))
     return ImageSet(
         ids=ids,
-        key_names=[_stem(id_) if stems[_stem(id_)] == 1 else id_ for id_ in ids],
+        key_names=[name if photos[name := photo_name(id_)] == 1 else id_ for id_ in ids],
         labels=labels[chosen],
         targets=None if targets is None else targets[chosen],
         hashes=hashes,
@@ -125,9 +126,14 @@ def open_images(
     )
 
 
-def _stem(id_: str) -> str:
-    """What names a photo in every layout of its data set."""
-    return id_.rsplit("/", 1)[-1].rsplit(".", 1)[0]
+def own_classes(held: HeldData) -> Classes | None:
+    """What the data set calls its classes, if it names them, for a model that has none yet."""
+    if held.settings["classes"] is not None:
+        return named_classes(held.settings["classes"])
+    if not held.source or held.source.classes:
+        return held.source and held.source.classes
+    names = sorted({str(label).strip() for label in np.unique(held.source.labels)})
+    return None if any(map(WHOLE_NUMBER.fullmatch, names)) else Classes.of(names)
 
 
 def checked_data_settings(data: str | Path | Mapping[str, Any]) -> DataSettings:
@@ -182,7 +188,7 @@ def _is_pair(data: Any) -> bool:
 def _in_memory(data: Any, settings: DataSettings, seed: int) -> HeldData:
     if _is_pair(data):
         if not isinstance(data[0], list | tuple):
-            return HeldData(settings, array_source(*data))
+            return HeldData(settings, array_source(*data, white=settings["white_level"]))
         data = list(zip_longest(*data))  # a list of images, whose sizes may differ
     if isinstance(data, torch.Tensor | np.ndarray):
         raise RobenchError("The images have no labels. Give the pair (images, labels).")

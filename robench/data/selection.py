@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from robench.data.source import DataSettings, existing_path
+from robench.data.source import DataSettings, existing_path, photo_name
 from robench.spec.errors import RobenchError
-from robench.spec.table import read_text
+from robench.spec.table import folded, read_text
 
 
 def limited(ids: Sequence[str], settings: DataSettings, seed: int) -> list[int]:
@@ -32,14 +32,14 @@ def subset_rows(ids: list[str], labels: np.ndarray, settings: DataSettings) -> l
     for row, id_ in enumerate(ids):
         by_stem[_stem(id_)].append(row)
     for row, label in enumerate(labels.tolist()):
-        by_class[label].append(row)
+        by_class[folded(label) if isinstance(label, str) else label].append(row)
     chosen = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         entry = line.strip(' \t",;').replace("\\", "/")
         if entry in rows:
             chosen.append(rows[entry])
-        elif entry in by_class:
-            chosen += by_class[entry]
+        elif folded(entry) in by_class:
+            chosen += by_class[folded(entry)]
         elif entry and not entry.startswith("#"):
             chosen.append(_only(by_stem[_stem(entry)], entry, path, number, ids))
     if not chosen:
@@ -48,11 +48,11 @@ def subset_rows(ids: list[str], labels: np.ndarray, settings: DataSettings) -> l
 
 
 def _stem(id_: str) -> str:
-    return PurePosixPath(id_).stem.casefold()
+    return folded(photo_name(id_))
 
 
 def _folder(id_: str) -> str:
-    return PurePosixPath(id_).parent.name.casefold()
+    return folded(PurePosixPath(id_).parent.name)
 
 
 def _only(rows: list[int], entry: str, path: Path, line: int, ids: list[str]) -> int:

@@ -1,5 +1,6 @@
 """What every layout is read into: ids and labels now, and images once some are chosen."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from PIL import Image
 
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError
+
+HUB_SUFFIX = re.compile(r"(?<=\d)_n\d{8}$")  # as in ILSVRC2012_val_00000293_n01440764
 
 DataSettings = dict[str, Any]
 # An image file, its content, a decoded photo, or an HWC array.
@@ -32,6 +35,11 @@ class Source:
     classes: Classes | None = None  # what the integers mean, where the set says so
     note: str = ""
     title: str = ""  # for reports, where the setting's name says too little
+
+
+def photo_name(id_: str) -> str:
+    """What names a photo in every layout: no folder, extension or the class that hubs append."""
+    return HUB_SUFFIX.sub("", id_.rsplit("/", 1)[-1].rsplit(".", 1)[0])
 
 
 def existing_path(settings: DataSettings, key: str = "path", wanted: str = "") -> Path:

@@ -1,4 +1,4 @@
-"""The small standard sets. torchvision downloads them, and is imported only for that.
+"""The small standard sets. torchvision downloads those it has, and is imported only for that.
 
 A config's `spec` names each split's files, the `places` where they may lie, and the classes.
 """
@@ -14,18 +14,24 @@ from typing import Any
 import numpy as np
 
 from robench.data.arrays import array_source
+from robench.data.files import listing
 from robench.data.folder import class_folders
+from robench.data.listed import COLUMNS, listed_images
 from robench.data.source import DataSettings, Source, existing_folder
 from robench.spec.classes import Classes
 from robench.spec.errors import RobenchError, first_line
 from robench.spec.presets import config_file
+from robench.spec.table import read_text
 
 DOWNLOADS = "~/.cache/robench"
+GTSRB_COLUMNS = {"path": ("Filename",), "label": ("ClassId",)}
 
 
 def declared_classes(name: str) -> Classes:
-    synonyms = tuple(config_file(f"dataset/{name}")["spec"]["classes"])
-    return Classes(tuple(text.split(",")[0] for text in synonyms), synonyms=synonyms)
+    """Each class's names with commas between them, or another set that has the same classes."""
+    if isinstance(given := config_file(f"dataset/{name}")["spec"]["classes"], str):
+        return declared_classes(given)
+    return Classes(tuple(text.split(",")[0] for text in given), synonyms=tuple(given))
 
 
 def open_idx(settings: DataSettings) -> Source:
@@ -46,6 +52,36 @@ def open_imagenette(settings: DataSettings) -> Source:
     return class_folders(*_files(settings))
 
 
+def open_svhn(settings: DataSettings) -> Source:
+    from scipy.io import loadmat
+
+    (path,) = _files(settings)
+    try:
+        content = loadmat(path, variable_names=("X", "y"))
+        images, labels = content["X"].transpose(3, 0, 1, 2), content["y"] % 10  # 0 is written 10
+    except Exception as error:  # SciPy raises many kinds on a damaged file
+        raise _damaged(path, error) from error
+    return replace(array_source(images, labels), classes=declared_classes("svhn"))
+
+
+def open_gtsrb(settings: DataSettings) -> Source:
+    folder, *table = _files(settings)
+    source = listed_images(table[0], GTSRB_COLUMNS, folder) if table else class_folders(folder)
+    return replace(source, classes=declared_classes("gtsrb"))
+
+
+def open_tiny_imagenet(settings: DataSettings) -> Source:
+    existing_folder(settings, "the folder tiny-imagenet-200, which is not downloaded")
+    folder, wordnet_ids = _files(settings)
+    table, images = folder / "val_annotations.txt", folder / "images"
+    inner, flat = listing(images) if images.is_dir() else ([], [])
+    if flat:
+        source = listed_images(table, COLUMNS, images)
+    else:  # many sort val/ into class folders, in images/ or beside it
+        source = class_folders(images if inner else folder)
+    return replace(source, classes=Classes.of(sorted(read_text(wordnet_ids).split())))
+
+
 def _files(settings: DataSettings) -> list[Path]:
     """The split's files, gzipped or not, from the first place that has all. Else downloaded."""
     root, spec = Path(str(settings["path"] or DOWNLOADS)).expanduser(), settings["spec"]
@@ -59,15 +95,18 @@ def _files(settings: DataSettings) -> list[Path]:
 
     if files := next((one for one in map(found, places) if all(map(Path.exists, one))), None):
         return files
+    remedy = f"Set dataset.path to a folder with {' and '.join(names)}."
+    if "torchvision" not in spec:
+        raise RobenchError(f"{root} does not hold {settings['name']}. {remedy}")
     from torchvision import datasets
 
+    options = {"split": settings["split"]} if spec.get("download_by_split") else {}
     try:
-        getattr(datasets, spec["torchvision"])(str(root), download=True)
+        getattr(datasets, spec["torchvision"])(str(root), download=True, **options)
     except Exception as error:
         raise RobenchError(
             f"{root} does not hold {settings['name']}, and the download failed "
-            f"({first_line(error).rstrip(':')}). Set dataset.path to a folder with "
-            f"{places[0]}/{names[0]}."
+            f"({first_line(error).rstrip(':')}). {remedy}"
         ) from error
     return found(places[0])
 
@@ -80,9 +119,11 @@ def read_idx(path: Path) -> np.ndarray:
         shape = struct.unpack_from(f">{content[3]}I", content, 4)
         return np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
     except (OSError, EOFError, ValueError, IndexError, struct.error, zlib.error) as error:
-        raise RobenchError(
-            f"{path} is damaged ({first_line(error)}). Delete it and download it again."
-        ) from error
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: Path, error: Exception) -> RobenchError:
+    return RobenchError(f"{path} is damaged ({first_line(error)}). Delete it and download it anew.")
 
 
 class _ArrayUnpickler(pickle.Unpickler):
@@ -103,7 +144,4 @@ def _unpickle(path: Path, *keys: str) -> list[np.ndarray]:
             content = _ArrayUnpickler(file, encoding="latin1").load()
         return [np.asarray(content[key]) for key in keys]
     except Exception as error:  # a damaged pickle can raise anything
-        raise RobenchError(
-            f"{path} is not a CIFAR file ({first_line(error)}). Delete its folder and "
-            "download it again."
-        ) from error
+        raise _damaged(path, error) from error

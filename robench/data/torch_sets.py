@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
 
-from robench.data.arrays import as_array, as_nhwc, as_pixels, check_range
+from robench.data.arrays import as_array, as_nhwc, checked_pixels
 from robench.data.decode import CorruptImage, Decoding, ImageError
 from robench.data.labels import label_vector
 from robench.data.selection import limited, subset_rows
@@ -180,8 +180,8 @@ def _packed(image: Any, decoding: Decoding) -> bytes:
         pixels = np.asarray(image)
     else:
         pixels = as_nhwc(as_array(image, "images")[None])[0]
-        check_range(pixels)
-        pixels = as_pixels(pixels)
+        deep = 65535 if pixels.dtype == np.uint16 else None  # one dark image proves nothing
+        pixels = checked_pixels(pixels, decoding.white_level or deep)
     if pixels.dtype == np.float32:
         levels = (pixels * 255).round().astype(np.uint8)
         if np.array_equal(levels / np.float32(255), pixels):  # from ToTensor: a quarter the size

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from robench.data.array_files import read_array
-from robench.data.arrays import as_nhwc, as_pixels, check_range
+from robench.data.arrays import as_nhwc, checked_pixels
 from robench.data.decode import Decoding, ImageError, prepare
 from robench.data.sample import CAT
 from robench.data.source import existing
@@ -30,8 +30,7 @@ def read_photo(
 def read_pixels(path: str | Path) -> torch.Tensor:
     """The images of an .npy, .npz or .pt file as NCHW: uint8, or floats in [0,1]."""
     images = as_nhwc(read_array(existing(path), "images"))
-    check_range(images)
-    return _as_nchw(as_pixels(images))
+    return _as_nchw(checked_pixels(images))
 
 
 def _as_nchw(images: np.ndarray) -> torch.Tensor:

@@ -10,13 +10,20 @@ from pathlib import Path
 
 from robench.spec.errors import RobenchError, first_line, unknown
 from robench.spec.presets import PACKAGE
-from robench.spec.table import find_table, read_columns
+from robench.spec.table import find_table, folded, read_columns
 
 IMAGENET_TABLE = PACKAGE / "bundled" / "imagenet_classes.txt"
 WORDNET_ID = re.compile(r"(n\d{8})(?![^\W_])[\s,;:_-]*(.*)", re.IGNORECASE)
 NUMBERED_LINE = re.compile(r"(\d{1,9})[\s,;:]+(.+)")
 NAME_HEADINGS = ("wnid", "name", "names", "class name", "class", "classes", "label")
 NUMBER_HEADINGS = ("index", "id", "number", "class id", "class index", "label", "class")
+# ImageNet's classes whose first name is also another's.
+NAMESAKES = {
+    "n02012849": "crane bird",
+    "n03126707": "construction crane",
+    "n02113186": "Cardigan Welsh corgi",
+    "n03710721": "tank suit",
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,12 @@ class Classes:
             return cls(given)
         pairs = [(match[1].lower(), match[2]) for match in ids]
         return _described([(id_, _imagenet_table().get(id_, text or id_)) for id_, text in pairs])
+
+    @property
+    def natural_names(self) -> list[str]:
+        """As they would stand in a sentence, such as a zero-shot model's prompt."""
+        pairs = zip(self.wordnet_ids or self.names, self.names, strict=True)
+        return [NAMESAKES.get(id_, name).replace("_", " ") for id_, name in pairs]
 
     def index(self, given: object) -> int:
         """The class with this WordNet id, name, synonym or number."""
@@ -171,7 +184,7 @@ def _in_imagenet_order(names: tuple[str, ...]) -> bool:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_,/'-]+", " ", name.casefold()).strip()
+    return re.sub(r"[\s_,/'-]+", " ", folded(name)).strip()
 
 
 def _lookup(pairs: list[tuple[int, str]]) -> dict[str, list[int]]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -33,6 +34,11 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise RobenchError(f"{path} is binary or UTF-16. {remedy}")
     return text
+
+
+def folded(text: str) -> str:
+    """Equal in any letter case, and whether accents are composed or, as on a Mac, decomposed."""
+    return unicodedata.normalize("NFC", text.casefold())
 
 
 def find_column(header: Sequence[str], names: Sequence[str]) -> int | None:
@@ -100,4 +106,4 @@ def read_columns(path: Path, table: Table, required: int) -> tuple[list[int], di
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", folded(name))

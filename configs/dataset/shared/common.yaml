@@ -10,3 +10,4 @@ logits: all  # subset: score over the classes in the data only
 skip_corrupt: false
 upright: true  # turn photos as their EXIF data says
 background: null  # behind transparent pixels: a colour such as white, or ignore
+white_level: null  # white in arrays and 16-bit files, such as 4095 for 12 bits; null: by type
