@@ -301,6 +301,7 @@ def label_file(tmp_path):
         CSV.replace("path,label\n", "").replace("\n", ",0.5,4\n").replace(",", " "),
         CSV.replace("path,label\n", "").replace("\n", ",checked,twice\n"),
         CSV.replace("in/", "IN/"),
+        re.sub(r"\d+", lambda number: f"{int(number[0]):.18e}", CSV),
         CSV.replace(",0", ',"tench, Tinca tinca"').replace(",2\n", ",n01484850\n"),
     ],
 )

@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 
 from robench.spec.classes import WORDNET_ID, Classes, imagenet_classes, read_classes
 from robench.spec.errors import RobenchError
 
-WHOLE_NUMBER = re.compile(r"-?\d{1,18}([.,]0)?")  # spreadsheets write 3 as 3.0 or 3,0
+# Spreadsheets write 3 as 3.0 or 3,00, and NumPy's savetxt as 3.000000000000000000e+00.
+WHOLE_NUMBER = re.compile(r"-?\d{1,18}([.,]00?)?|-?\d(\.\d{1,20})?[eE]\+0?\d")
 
 
 def named_classes(setting: object) -> Classes:
@@ -72,8 +74,7 @@ class LabelMap:
             return [*values]
         if known and not self.first_label and all(map(known.matches, texts)):
             return [*texts]
-        numbers = {text: re.split("[.,]", text)[0] for text in texts}
-        return [int(numbers[text]) if WHOLE_NUMBER.fullmatch(text) else text for text in texts]
+        return [_as_number(text) for text in texts]
 
     def _resolve(self, value: int | str) -> tuple[int, str]:
         known = self.own or self.model
@@ -126,6 +127,11 @@ class LabelMap:
             raise RobenchError(
                 f"{error} Labels must be among {whose} classes, by name, WordNet id or number."
             ) from None
+
+
+def _as_number(text: str) -> int | str:
+    number = Decimal(text.replace(",", ".")) if WHOLE_NUMBER.fullmatch(text) else None
+    return text if number is None or number % 1 else int(number)
 
 
 def _is_imagenet_id(name: str) -> bool:
