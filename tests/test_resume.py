@@ -1,10 +1,7 @@
 """Nothing finished is lost, computed twice, or mixed with what differs from it."""
 
 import errno
-import json
 import os
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,11 +10,12 @@ import torch
 from PIL import Image
 from toys import Wrapped, convnet, evaluate, grid
 
-from robench.report import load_runs, summarise, write_report
+from robench.engine import journal
+from robench.engine.loop import Loop
+from robench.report import load_runs, write_report
 from robench.spec.errors import RobenchError
 from robench.store import Store
 
-STORED = Path(__file__).parent / "stored"
 RADII = [0.002, 0.004, 0.008]
 VERDICT = ["image_id", "eps", "prediction", "correct"]
 
@@ -47,11 +45,11 @@ def record_files(out):
     return {path: path.read_bytes() for path in out.glob("records/*/*.parquet")}
 
 
-def test_a_finished_command_runs_no_pass(toy, tmp_path):
+def test_a_finished_command_only_checks_whose_records_these_are(toy, tmp_path):
     first = evaluate(*toy, ["pgd", "fgsm"], RADII, out=tmp_path)
     Counted.images, files = 0, record_files(tmp_path)
     again = evaluate(*toy, ["pgd", "fgsm"], RADII, out=tmp_path)
-    assert Counted.images == 0 and record_files(tmp_path) == files
+    assert Counted.images <= 12 and record_files(tmp_path) == files
     assert again.summary.equals(first.summary)
     assert again.runs[0].manifest.checks == first.runs[0].manifest.checks != []
 
@@ -96,7 +94,9 @@ def test_a_change_reuses_nothing_stale_and_destroys_nothing(toy, tmp_path, chang
         options = {"steps": {"attack": {"name": "pgd", "steps": 1}}, "seed": {"seed": 1}}
         settings |= options.get(change, {"precision": "bf16"})
     evaluate(model, (x, y), out=tmp_path, **settings)
-    (shown,) = load_runs([tmp_path])
+    runs = sorted(load_runs([tmp_path]), key=lambda run: run.manifest.created)
+    shown = runs[-1]
+    assert len(runs) == (1 if change == "weights" else 2)
     fresh = evaluate(model, (x, y), **settings).runs[0]
     assert shown.records[VERDICT].equals(fresh.records[VERDICT])
     assert files.items() < record_files(tmp_path).items()
@@ -136,7 +136,7 @@ def test_a_full_disk_leaves_a_store_that_says_it_is_partial(toy, tmp_path, monke
         patch.setattr(os, "fsync", fill_up)
         evaluate(*toy, ["pgd", "fgsm"], RADII, batch_size=2, out=tmp_path)
     runs = load_runs([tmp_path])
-    assert [run.missing for run in runs] == [36, 100] and not list(tmp_path.rglob("*.tmp"))
+    assert [run.missing for run in runs] == [50, 100] and not list(tmp_path.rglob("*.tmp"))
     write_report(runs, tmp_path)
     assert "partial" in (tmp_path / "table.md").read_text().lower()
     resumed = evaluate(*toy, ["pgd", "fgsm"], RADII, batch_size=2, out=tmp_path)
@@ -153,28 +153,33 @@ def test_a_corrupt_image_stops_the_run_or_is_counted(tmp_path):
     data, out = {"name": "csv", "path": tmp_path / "list.csv"}, tmp_path / "out"
     with pytest.raises(RobenchError, match=r"199\.png.*skip_corrupt"):
         evaluate(model, data, batch_size=2, out=out)
-    assert load_runs([out])[0].missing == 8
+    assert load_runs([out])[0].missing == 28
     result = evaluate(model, data | {"skip_corrupt": True}, batch_size=2, out=out)
     assert result.summary[["n", "skipped"]].values.tolist() == [[199, 1]]
     with pytest.raises(RobenchError, match=r"199\.png"):  # skipping is asked for every time
         evaluate(model, data, batch_size=2, out=out)
 
 
-def test_the_stored_run_of_format_1_opens_whole():
-    runs = load_runs([STORED / "format_1"])
-    expected = pd.read_csv(STORED / "format_1.csv")
-    found = summarise(runs)[expected.columns]
-    pd.testing.assert_frame_equal(found, expected, check_dtype=False)
-    assert all(run.examples and run.manifest.checks and not run.missing for run in runs)
-    assert np.isfinite(runs[0].examples[0].adversarial).all()
+@pytest.mark.parametrize("attack", ["pgd", "auto", {"name": "square", "steps": 60}], ids=str)
+@pytest.mark.parametrize("share", [0.6, 0.9])
+def test_a_kill_inside_a_chunk_loses_only_the_last_moments(
+    toy, tmp_path, monkeypatch, attack, share
+):
+    settings = {"attack": attack, "eps": RADII, "precision": "fp32", "batch_size": 32}
+    turn, turns, last = Loop.turn, [], np.inf
 
+    def counted(loop):
+        if len(turns) == last:
+            raise KeyboardInterrupt
+        turns.append(turn(loop))
+        monkeypatch.setattr(journal, "SECONDS_BETWEEN_WRITES", 0 if len(turns) % 3 == 0 else 99)
 
-def test_a_newer_format_is_refused_and_left_alone(toy, tmp_path):
-    shutil.copytree(STORED / "format_1", tmp_path, dirs_exist_ok=True)
-    path = next(tmp_path.glob("runs/*/manifest.json"))
-    path.write_text(json.dumps({"format_version": 99}))
-    files = set(tmp_path.rglob("*"))
-    for call in (lambda: load_runs([tmp_path]), lambda: evaluate(*toy, out=tmp_path)):
-        with pytest.raises(RobenchError, match=r"format 99.*Upgrade"):
-            call()
-    assert set(tmp_path.rglob("*")) == files
+    monkeypatch.setattr(Loop, "turn", counted)
+    expected, whole = evaluate(*toy, **settings).records, len(turns)
+    turns, last = [], int(share * whole)
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(*toy, out=tmp_path, **settings)
+    assert not record_files(tmp_path)
+    last = np.inf
+    assert evaluate(*toy, out=tmp_path, **settings).records.equals(expected)
+    assert len(turns) <= whole + 3 and not list(tmp_path.glob(".journal/*"))

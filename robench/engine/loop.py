@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from robench.search.graphs import Graphs
 from robench.search.model import Search
 from robench.threats.norms import Norm
 
+QUEUES = ("fresh", "searching", "closing", "judging")
 STEPS_BETWEEN_READS = (4, 5, 3)  # under a graph, where a step is too short to hide a read
 
 
@@ -78,6 +79,15 @@ class Loop:
             self._search(self.searching.pop(size))
         else:
             self._sort(steps.started(task, self.fresh.pop(size)))
+
+    def state(self) -> dict[str, list[Any]]:
+        """Between two turns, all that it takes to go on."""
+        queues = {name: list(getattr(self, name).parts) for name in QUEUES}
+        return queues | {"done": [join(self.done)] if self.done else [], "points": self.points}
+
+    def restore(self, state: dict[str, list[Any]]) -> None:
+        self.fresh, self.searching, self.closing, self.judging = (Queue(state[n]) for n in QUEUES)
+        self.done, self.points = state["done"], state["points"]
 
     def result(self) -> tuple[Outcome, dict[int, Tensor]]:
         """On the host, with the points kept by job."""

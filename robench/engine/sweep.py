@@ -13,6 +13,7 @@ from torch import Tensor
 
 from robench.attacks.base import Attack, Plan, Seen, Stage
 from robench.engine.chunk import Chunk
+from robench.engine.journal import Journal, run_key
 from robench.engine.loop import Engine, Loop, Outcome, first_answers
 from robench.engine.steps import UNJUDGED, Task
 from robench.engine.verdicts import VerdictGrid, Verdicts
@@ -48,6 +49,8 @@ class Sweep:
         self.closest: dict[int, Tensor] = {}  # each image's closest confirmed success
         # With `keep_last`, the outputs of runs that went to their end, by image and radius.
         self.last: dict[tuple[int, float], Tensor] | None = {} if keep_last else None
+        self.journal: Journal | None = None
+        self.after_each_run: Callable[[], object] = int
         self._opening: tuple[Attack, Rows] | None = None  # a guide's answer at each clean image
 
         rows = {"image": self.everyone, "label": self.labels, "key": chunk.keys}
@@ -176,6 +179,7 @@ class Sweep:
             faulty = done.prediction == NO_CLASS
         cells = slice(None) if task.attack.minimal else grid.column(eps[faulty.numpy()])
         grid.flagged[image[faulty.numpy()], cells] = True
+        self.after_each_run()
         return loss, points
 
     def finished(self, task: Task, jobs: Rows, salt: str) -> tuple[Outcome, dict[int, Tensor]]:
@@ -183,6 +187,8 @@ class Sweep:
         # A larger ball holds no more images, and steps of its size would lose all precision.
         rows["eps"] = rows["eps"].clamp_max(task.attack.norm.diameter(self.chunk.pixels))
         loop = Loop(self.engine, task, rows)
+        if self.journal:
+            self.journal.complete(loop, run_key(task, jobs, salt), self.device)
         while loop:
             loop.turn()
         return loop.result()

@@ -8,8 +8,11 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
+import robench
+from robench.diagnostics.masking import MaskingWatch
 from robench.diagnostics.preparation import no_memory
 from robench.engine.chunk import Chunk
+from robench.engine.journal import Journal
 from robench.engine.loop import Engine
 from robench.engine.model_on_data import ModelOnData
 from robench.engine.prepared import PreparedModel
@@ -23,6 +26,7 @@ from robench.runtime import noise
 from robench.runtime.device import out_of_memory
 from robench.runtime.generators import seeded
 from robench.spec.settings import Settings
+from robench.store import Store, digest
 from robench.threats.norms import NORMS
 
 HELD_COPIES = 4  # of an image: pixels, first gradient, closest break, and the next chunk's
@@ -38,6 +42,7 @@ class Runner:
         self.target = job.pair.target(settings.target)
         self.hands_on_images = bool(job.export or job.transfers)
         self.wants_examples = settings.gallery and not job.own.store.examples(job.own.manifest)
+        self.watch = MaskingWatch(self.prepared, self.plan, job.attack, settings)
         self.compile_seconds = 0.0
         # On a CPU, fp32 promises the same records after any interruption.
         self.may_compile = self.prepared.profile.launches_kernels or settings.precision != "fp32"
@@ -65,17 +70,25 @@ class Runner:
 
     def run(self, ranks: Ranks, advance: Callable[[int], object]) -> None:
         job, chunks = self.job, self._chunks(ranks)
-        left = sum(map(len, chunks))
+        start, total, done = time.perf_counter(), sum(map(len, chunks)), 0
+
+        def reach(images: int) -> None:
+            nonlocal done
+            advance(max(images - done, 0))
+            done, spent = max(images, done), time.perf_counter() - start
+            # The easy images end first, so a job that has taken long will take as long again.
+            self._consider_compiling(
+                max(spent * (total - done) / max(done, total / 8), spent) * (done < total)
+            )
+
         for positions, (chunk, kept) in prefetched(chunks, job.pair.read):
-            start = time.perf_counter()
+            before = done
             if len(kept) < len(positions):
                 for stored in job.stored_runs:
                     recording.store_skipped(stored, np.setdiff1d(positions, kept))
             if len(kept):
-                self._with_enough_memory(chunk, kept)
-            left -= len(positions)
-            advance(len(positions))
-            self._consider_compiling(left * (time.perf_counter() - start) / len(positions))
+                self._with_enough_memory(chunk, kept, lambda some, at=before: reach(at + some))
+            reach(before + len(positions))
 
     def _chunks(self, ranks: Ranks) -> list[np.ndarray]:
         job, prepared, radii = self.job, self.prepared, len(self.settings.radii)
@@ -91,11 +104,13 @@ class Runner:
             self.prepared.compile(self.engine)
             self.compile_seconds = time.perf_counter() - start
 
-    def _with_enough_memory(self, chunk: Chunk, positions: np.ndarray) -> None:
+    def _with_enough_memory(
+        self, chunk: Chunk, positions: np.ndarray, ended: Callable[..., object]
+    ) -> None:
         while True:
             try:
                 with seeded(int(noise.derive(chunk.keys[0], "model")), self.prepared.device):
-                    return self._attack(chunk.to(self.prepared.device), positions)
+                    return self._attack(chunk.to(self.prepared.device), positions, ended)
             except Exception as error:
                 if not out_of_memory(error):
                     raise
@@ -104,7 +119,7 @@ class Runner:
             vars(self).pop("engine", None)
             self.prepared.shrink()
 
-    def _attack(self, chunk: Chunk, positions: np.ndarray) -> None:
+    def _attack(self, chunk: Chunk, positions: np.ndarray, ended: Callable[[int], object]) -> None:
         job, plan = self.job, self.plan
         wanted = np.array(self.settings.radii)[job.lacking[positions].any(0)]
         known = recording.known_records(job.own, positions)
@@ -112,18 +127,31 @@ class Runner:
             known = known[:0]
         radii = np.union1d(wanted, known["eps"])
         early_stop = job.attack["early_stop"]
-        guide = None if len(known) else plan.stages[0].guide
-        sweep = Sweep(
+        guide = None if len(known) and plan.monotone else plan.stages[0].guide
+        sweep = self.watch.sweep_class(
             self.engine, chunk, (*radii,), self.target, early_stop, self.hands_on_images, guide
         )
         sweep.grid.recall(known.index.to_numpy(), job.pair.from_classes(known), plan.monotone)
         sweep.grid.settled |= ~np.isin(radii, wanted)
+        sweep.journal = self._journal(positions, radii)
+        sweep.after_each_run = lambda: ended(int(sweep.grid.success[:, radii > 0].all(1).sum()))
         sweep.complete(plan)
+        self.watch.observe(sweep)
         if self.hands_on_images:
             self._hand_on(sweep, positions)
         if self.wants_examples:
             self.wants_examples = not recording.store_examples(job.own, sweep)
         recording.store_verdicts(job.own, sweep.grid, positions)
+        if sweep.journal:
+            sweep.journal.discard()
+
+    def _journal(self, positions: np.ndarray, radii: np.ndarray) -> Journal | None:
+        own = self.job.own
+        if not isinstance(own.store, Store):
+            return None
+        images = own.pair.identities["image_hash"].iloc[positions].tolist()
+        key = digest([robench.__version__, own.manifest.records_key, images, radii.tolist()])
+        return Journal(own.store.folder / ".journal" / key)
 
     def _hand_on(self, sweep: Sweep, positions: np.ndarray) -> None:
         """Score each radius's images on the other models, and export them."""
