@@ -1,15 +1,20 @@
-"""Seeded, made-up runs for testing and timing reports. No model is involved."""
+"""Seeded, made-up runs for testing and timing reports. No model is involved.
+
+python scripts/synthetic_runs.py FOLDER               10 models at 8 radii on 50,000 images
+python scripts/synthetic_runs.py FOLDER --checkpoints 60 checkpoints, 4 attacks, 10,000 images
+"""
 
 import argparse
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from robench.spec.attack import spec_of
+from robench.spec.attack import attack_settings, spec_of
 from robench.store import Manifest, Store, digest
 
 CHUNK = 1000
@@ -17,11 +22,11 @@ CHUNK = 1000
 
 def make_runs(
     folder: str | Path,
-    models: int | Sequence[str],
+    models: int | Sequence[str | dict[str, Any]],
     radii: int | Sequence[float],
     images: int,
     *,
-    attack: str = "bim",
+    attack: str | dict[str, Any] = "bim",
     strength: float = 1.0,
     classes: int = 10,
     seed: int = 0,
@@ -29,7 +34,8 @@ def make_runs(
 ) -> list[Manifest]:
     """Store a run for each model, later ones more robust. `fields` are set in the manifests.
 
-    A number of `radii` means 1/255, 2/255 and so on. `strength` scales the attack's reach.
+    A model is a name, or the tags of a checkpoint. A number of `radii` means 1/255, 2/255 and
+    so on. `strength` scales the attack's reach.
     """
     names = [f"model_{index}" for index in range(models)] if isinstance(models, int) else models
     eps = [(level + 1) / 255 for level in range(radii)] if isinstance(radii, int) else list(radii)
@@ -45,19 +51,32 @@ def make_runs(
     return manifests
 
 
+def make_checkpoints(
+    folder: str | Path, methods: int = 4, epochs: int = 5, seeds: int = 3, images: int = 10_000
+) -> None:
+    """A defence paper's study: each checkpoint under four attacks at one radius."""
+    grid = product(range(methods), range(1, epochs + 1), range(seeds))
+    tags = [{"method": f"method_{m}", "epoch": epoch, "seed": seed} for m, epoch, seed in grid]
+    for strength, attack in enumerate(("fgsm", "pgd20", "cw_inf", "auto")):
+        make_runs(folder, tags, [8 / 255], images, attack=attack, strength=0.7 + strength / 10)
+
+
 def _manifest(
-    name: str, attack: str, eps: list[float], images: int, seed: int, fields: dict[str, Any]
+    name: Any, attack: Any, eps: list[float], images: int, seed: int, fields: dict[str, Any]
 ) -> Manifest:
     data = {"name": "synthetic", "split": "test", "source": "", "n": images}
+    model = {"name": name} if isinstance(name, str) else {"name": "ours", "tags": name}
+    settings = attack_settings(attack)
     defaults: dict[str, Any] = {
-        "model": {"name": name, "hash": digest(name), "preprocessing": "none"},
+        "title": settings.pop("title"),
+        "model": model | {"hash": digest(name)},
         "data": data | {"hash": digest(data)},
-        "attack": {"name": attack, "early_stop": True, "steps": 10, "relative_step": 0.25},
+        "attack": settings,
         "norm": "linf",
         "eps": eps,
         "target": "none",
         "seed": seed,
-        "revision": str(spec_of({"name": attack}).revision),
+        "revision": str(spec_of(settings).revision),
         "precision": "fp32",
         "command": "python scripts/synthetic_runs.py",
         "created": datetime.now(UTC).isoformat(),
@@ -72,8 +91,10 @@ def _records(
     shared = np.random.default_rng(0)
     labels, targets, ease = *shared.integers(classes, size=(2, n)), shared.normal(size=n)
     own = np.random.default_rng([manifest.seed, rank])
-    right = ease + own.normal(size=n) / 2 > -1.6 + 0.05 * rank
-    distance = right * np.exp(0.6 * ease + 0.3 * own.normal(size=n)) * (rank + 1) / 255 / strength
+    right = ease + own.normal(size=n) / 2 > -1.6 + 0.05 * min(rank, 12)
+    distance = (
+        right * np.exp(0.6 * ease + 0.3 * own.normal(size=n)) * (rank + 1) ** 0.6 / 255 / strength
+    )
     wrong = (labels + 1) % classes
     targeted = manifest.target != "none"
     goal = targets if targeted else wrong
@@ -89,7 +110,8 @@ def _records(
     clean_right = rows["clean_prediction"] == rows["label"]
     reached = rows["distance"] <= rows["eps"]
     prediction = rows["goal"].where(reached, rows["clean_prediction"])
-    found = reached | (manifest.attack["name"] == "fmn")
+    found = reached | spec_of(manifest.attack).finds_distances
+    left = rows["distance"] / rows["eps"].clip(lower=1e-9)
     return rows.assign(
         prediction=prediction,
         correct=clean_right & (prediction == rows["label"]),
@@ -97,18 +119,27 @@ def _records(
         stage=np.select([~clean_right, reached], ["clean", manifest.attack["name"]], ""),
         distance=rows["distance"].where(found, np.inf).astype("float32"),
         flagged=False,
-        clean_margin=np.nan,
-        margin=np.nan,
-        step=-1,
+        clean_margin=255 * rows["distance"],
+        margin=255 * (rows["distance"] - rows["eps"]),
+        step=np.where(
+            reached & clean_right, np.ceil(left**3 * manifest.attack.get("steps", 1)), -1
+        ),
         forward_passes=np.where(reached, 2, 11),
         backward_passes=np.where(reached, 1, 10),
     )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("folder")
     parser.add_argument("--models", type=int, default=10)
     parser.add_argument("--radii", type=int, default=8)
     parser.add_argument("--images", type=int, default=50_000)
-    make_runs(**vars(parser.parse_args()))
+    parser.add_argument("--checkpoints", action="store_true")
+    arguments = vars(parser.parse_args())
+    if arguments.pop("checkpoints"):
+        make_checkpoints(arguments["folder"])
+    else:
+        make_runs(**arguments)

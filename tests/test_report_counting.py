@@ -44,7 +44,7 @@ def test_summary_has_one_row_for_each_radius_run():
 def test_attacks_that_break_disjoint_halves_leave_nothing():
     runs = run_of({0.1: range(50)}), run_of({0.1: range(50, N)}, attack="pgd")
     assert worst(*runs)["accuracy"].tolist() == [0]
-    assert accuracy_figure(runs).axes[0].lines[0].get_ydata().tolist() == [100, 0]
+    assert [bar.get_width() for bar in accuracy_figure(runs).axes[0].patches] == [100, 50, 50, 0]
 
 
 def test_a_radius_that_only_the_weaker_attack_ran_inherits_breaks_and_is_marked():
@@ -132,11 +132,12 @@ def test_unlike_evaluations_are_neither_compared_nor_bold(difference):
 
 
 def test_different_sets_of_attacks_show_in_the_legend_and_the_notes():
-    runs = [run_of({0.1: []}, "a"), run_of({0.1: []}, "b"), run_of({0.1: [1]}, "b", "auto")]
+    none = {0.1: [], 0.2: []}
+    runs = [run_of(none, "a"), run_of(none, "b"), run_of({0.1: [1], 0.2: [1]}, "b", "auto")]
     legend = accuracy_figure(runs).axes[0].get_legend()
-    assert [text.get_text() for text in legend.get_texts()] == ["a: bim", "b: auto, bim"]
+    assert [text.get_text() for text in legend.get_texts()] == ["a: BIM", "b: BIM, Auto"]
     assert "The models met different attacks" in terminal_table(runs)
-    assert sheets.comparisons(arrange(runs)).query("eps > 0")["attack"].tolist() == ["bim"]
+    assert sheets.comparisons(arrange(runs)).query("eps > 0")["attack"].tolist() == ["bim"] * 2
 
 
 def test_namesakes_are_told_apart():
@@ -256,7 +257,7 @@ def test_methods_state_the_settings_and_whose_attack_it_is():
         run_of({8 / 255: []}, attack="auto"),
     ]
     text = " ".join(methods_tex(paragraphs(arrange(runs))).split())
-    assert r"\cite{madry2018towards}, using 25 steps, a step size of 2/255 and novel = 3." in text
+    assert r"\cite{madry2018towards}, with 25 steps, a step size of 2/255 and novel = 3." in text
     for phrase in ("seed 7", "100 test images", "8/255", "standard AutoAttack", "not AutoAttack"):
         assert phrase in text
 

@@ -57,7 +57,7 @@ def report(tmp_path_factory):
 
 def test_every_table_and_text_carries_the_failed_check(report):
     paths = [path for kind in ("csv", "md", "tex", "html") for path in report.glob(f"*.{kind}")]
-    assert len(paths) == 12
+    assert len(paths) == 15
     for path in paths:
         text = " ".join(path.read_text(encoding="utf-8").split())
         assert "softmax output" in text, path.name
@@ -84,14 +84,15 @@ def test_latex_compiles(report, tmp_path, packages):
     for path in [*report.glob("*.tex"), report / "methods.bib"]:
         shutil.copy(path, tmp_path)
     (tmp_path / "paper.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
-        r"\input{methods}\input{table}\input{per_class}"
+        rf"\documentclass[twocolumn]{{article}}\usepackage{{{packages}}}\begin{{document}}"
+        r"\input{methods}\input{table}\input{appendix}\input{per_class}"
         r"\bibliographystyle{plain}\bibliography{methods}\end{document}"
     )
     for command in (pdflatex, [program("bibtex"), "paper"], pdflatex, pdflatex):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
         assert done.returncode == 0, done.stdout
-    assert b"undefined" not in done.stdout
+    assert b"undefined" not in done.stdout and b"multiply" not in done.stdout
+    assert b"Overfull" not in done.stdout, done.stdout
 
 
 def test_the_page_shows_names_as_text_in_a_browser(report, tmp_path):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from robench.report import accuracy_figure, refresh_report, summarise, terminal_table
 from robench.report.files import check_destination
+from robench.report.page import notebook_html
 from robench.run.stored_run import StoredRun
 from robench.store import Run, Store
 
@@ -40,13 +41,15 @@ class Result:
             manifest = run.manifest
             names = {"model": manifest.model["name"], "attack": manifest.attack["name"]}
             names |= {"source": manifest.source["name"]} if manifest.source else {}
+            tags = manifest.model.get("tags", {}).items()
+            names |= {"tag_" * (key in {*names, *run.records}) + key: value for key, value in tags}
             return run.records.assign(**names)[[*names, *run.records.columns]]
 
         return pd.concat(map(labelled, self.runs), ignore_index=True)
 
-    def plot(self) -> "Figure":
-        """Accuracy against eps."""
-        return accuracy_figure(self.runs)
+    def plot(self, x: str | None = None) -> "Figure":
+        """Accuracy against eps, or against a numeric tag or attack setting."""
+        return accuracy_figure(self.runs, x)
 
     def save(self, folder: str | Path) -> None:
         """Write records, manifests and the whole report, beside any runs already there."""
@@ -59,6 +62,9 @@ class Result:
                 store.add_examples(manifest, examples)
             store.begin(manifest, images)
         refresh_report([folder], folder)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self.runs, self.notes)
 
     def __repr__(self) -> str:
         return "\n\n".join([terminal_table(self.runs), *self.notes])

@@ -9,14 +9,31 @@ from robench.spec.errors import RobenchError, unknown
 if TYPE_CHECKING:
     from robench.store import Run
 
-SETTINGS = ("out", "gallery")
+SETTINGS = ("out", "model", "attack", "eps", "x", "gallery")
+HELP = """\
+usage: robench report DIR [DIR ...] [key=value ...]
+
+Tables, figures, the methods text and a page, from stored records. Needs no model and no GPU.
+
+  out=paper            where to write; with one DIR, that folder by default
+  model=base,ours      these models, in this order: names, tags' values or patterns like 'wrn*'
+  model.epoch=10       only the models with that tag
+  attack=pgd20,auto    these attacks, in this order: names, presets or titles
+  eps=4,8              these radii
+  x=epoch              a numeric tag or attack setting for the x-axis: epoch, steps, queries
+  gallery=false        keep your images out of the page
+
+The worst case always covers every stored attack, chosen or not."""
 
 
 def report(arguments: list[str]) -> int:
+    if {"-h", "--help"} & {*arguments}:
+        print(HELP)
+        return 0
     folders, settings = [], {}
     for word in arguments:
         key, equals, value = word.partition("=")
-        if equals and key in SETTINGS:
+        if equals and (key in SETTINGS or key.startswith("model.")):
             settings[key] = value
         elif equals and not Path(word).expanduser().exists():
             raise unknown("setting of report", key, SETTINGS)
@@ -26,15 +43,33 @@ def report(arguments: list[str]) -> int:
         raise RobenchError("Write robench report DIR [DIR ...] out=OUT. One DIR needs no out.")
     if (gallery := settings.get("gallery", "true").lower()) not in ("true", "false"):
         raise unknown("gallery", gallery, ["true", "false"])
-    publish(folders, settings.get("out", folders[0]), gallery=gallery == "true")
+    from robench.report import View, refresh_report
+    from robench.report.choosing import choose, listed
+    from robench.report.study import arrange
+    from robench.report.terminal import tables_of
+
+    models, attacks, eps = (listed(settings.get(key, "")) for key in ("model", "attack", "eps"))
+    tags = {key.rpartition(".")[2]: listed(one) for key, one in settings.items() if "." in key}
+    view = View(models, attacks, eps, tags, settings.get("x"), gallery == "true")
+    out = settings.get("out", folders[0])
+    _announce(tables_of(choose(arrange(refresh_report(folders, out, view)), view)), out)
     return 0
 
 
 def publish(
-    folders: list[str], out: str, asked: Sequence["Run"] | None = None, gallery: bool = True
+    folders: list[str], out: str, asked: Sequence["Run"] | None = None, x: str | None = None
 ) -> None:
-    """Write the report, and print its tables or, given `asked`, those runs' part of them."""
-    from robench.report import refresh_report, terminal_table
+    """After an evaluation: write the report, and print the part of it that was `asked` for."""
+    from robench.report import View, refresh_report, terminal_table
 
-    print(terminal_table(refresh_report(folders, out, gallery), asked))
-    print(f"\nReport: {Path(out) / 'report.html'}")
+    try:
+        runs = refresh_report(folders, out, View(x=x))
+    except RobenchError:
+        if x:  # a mistaken x must not cost the report
+            publish(folders, out, asked)
+        raise
+    _announce(terminal_table(runs, asked), out)
+
+
+def _announce(tables: str, out: str) -> None:
+    print(f"{tables}\n\nReport: {Path(out) / 'report.html'}")

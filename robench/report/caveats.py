@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from robench.report.curves import Curve, outdated
+from robench.report.curves import WORST_CASE, Curve, grouped, outdated
 from robench.report.study import RunGroup
 from robench.store import Check
 
-THIN = "†"
+THIN, UNRELIABLE = "†", "‡"
 THIN_NOTE = "Not all of the model's attacks were run at this radius, so the figure may be too high."
 MARKS = {
     "unreliable": "failed a check ({checks}), so the figure may be too high",
@@ -42,6 +42,11 @@ def legend(curves: Sequence[Curve]) -> list[str]:
     return notes
 
 
+def signed(notes: list[str]) -> list[str]:
+    """For where single figures carry the sign."""
+    return [f"{UNRELIABLE} " * note.startswith("Unreliable") + note for note in notes]
+
+
 def failures(checks: Iterable[Check]) -> str:
     return " ".join(
         f"Failed check “{same.name}”: {_sentence(same.evidence)}"
@@ -56,22 +61,22 @@ def warnings(group: RunGroup) -> list[str]:
     for worst in group.worst:
         curves, name = [one for one in group.curves if one.model is worst.model], worst.model.label
         if failed := worst.failed or [check for curve in curves for check in curve.failed]:
-            weak = ", ".join(dict.fromkeys(curve.attack for curve in curves if curve.failed))
+            weak = ", ".join(dict.fromkeys(curve.title for curve in curves if curve.failed))
             where = "" if worst.failed else f" under {weak}, though not in its worst case"
             notes.append(f"{name} is unreliable{where}. {failures(failed)}")
         for curve in curves:
             manifest, total = curve.manifest, curve.manifest.data["n"]
             if manifest.escalated:
-                notes.append(f"{name} also met {curve.attack}: {_sentence(manifest.escalated)}")
+                notes.append(f"{name} also met {curve.title}: {_sentence(manifest.escalated)}")
             notes += [f"{name}: {_sentence(sentence)}" for sentence in manifest.masking]
             if curve.missing:
                 notes.append(
-                    f"{name} under {curve.attack} is partial: {curve.missing:,} of {total:,} "
+                    f"{name} under {curve.title} is partial: {curve.missing:,} of {total:,} "
                     "images are still to be evaluated. Repeat its command to finish it."
                 )
             if outdated(manifest):
                 notes.append(
-                    f"{name} met an earlier {curve.attack}. Repeat its command to renew it."
+                    f"{name} met an earlier {curve.title}. Repeat its command to renew it."
                 )
             if curve.skipped:
                 notes.append(
@@ -83,12 +88,25 @@ def warnings(group: RunGroup) -> list[str]:
 
 def worst_case_notes(group: RunGroup) -> list[str]:
     notes = []
+    shown = {id(curve.runs[0]) for curve in group.curves}
+    rest = [
+        part.title for one in group.worst for part in one.parts if id(part.runs[0]) not in shown
+    ]
+    if rest and group.blocks[0].attack == WORST_CASE:
+        notes.append(f"The worst case also covers runs of {', '.join(dict.fromkeys(rest))}.")
     if any(curve.borrowed for curve in group.worst):
         notes.append(
             "Breaks from earlier runs and from other selections of these images count too."
         )
     if group.uneven:
-        each = "; ".join(f"{one.model.label}: {group.attack_names(one)}" for one in group.worst)
+        sets = grouped(group.worst, lambda curve: curve.attacks)
+        each = "; ".join(
+            f"{', '.join(dict.fromkeys(one.model.label for one in same))}: "
+            + group.attack_names(same[0], titles=True)
+            if len(same) <= 3
+            else f"{len(same)} models: {group.attack_names(same[0], titles=True)}"
+            for same in sets
+        )
         notes.append(f"The models met different attacks ({each}).")
     return notes + shared_spaces(group.curves)
 

@@ -1,78 +1,77 @@
 """Which differences between models are more than chance."""
 
-from dataclasses import dataclass, replace
-from itertools import combinations
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from robench.report.curves import Curve
-from robench.report.statistics import ALPHA, holm, mcnemar, paired_interval
-from robench.report.study import Block
-
-
-@dataclass(frozen=True)
-class Comparison:
-    a: Curve
-    b: Curve
-    only_a: int  # images that a gets right and b does not
-    only_b: int
-    p_value: float
-    p_holm: float = np.nan
-
-    @property
-    def difference(self) -> float:
-        return (self.only_a - self.only_b) / self.a.n
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        return paired_interval(self.only_a, self.only_b, self.a.n)
-
-    @property
-    def significant(self) -> bool:
-        return self.p_holm < ALPHA
+from robench.report.curves import grouped
+from robench.report.scores import Pool, Score
+from robench.report.statistics import ALPHA, holm, mcnemar, paired_interval, t_test
 
 
-def compare(block: Block, radius: float) -> list[Comparison]:
-    """Every like-for-like pair in one column of a table, which is one family for Holm."""
-    found = []
-    for a, b in combinations(_finished(block, radius), 2):
-        if a.model is not b.model and _alike(a, b, radius):
-            only_a = int(np.count_nonzero(a.correct[radius] & ~b.correct[radius]))
-            only_b = int(np.count_nonzero(b.correct[radius] & ~a.correct[radius]))
-            found.append(Comparison(a, b, only_a, only_b, mcnemar(only_a, only_b)))
-    adjusted = holm([one.p_value for one in found])
-    return [replace(one, p_holm=float(p)) for one, p in zip(found, adjusted, strict=True)]
+def like_for_like(rows: Sequence[Pool]) -> bool:
+    return len({score.test for row in rows for score in row.scores} - {None}) <= 1
 
 
-def like_for_like(block: Block, radius: float) -> bool:
-    return all(_alike(a, b, radius) for a, b in combinations(_finished(block, radius), 2))
+def against_best(rows: Sequence[Pool], lowest: bool = False) -> dict[Pool, dict[str, Any]]:
+    """The best row, then each other with its test against the best, Holm-corrected over those.
 
-
-def leaders(block: Block, radius: float) -> list[Curve]:
-    """The best and those not significantly worse. None, unless the contest is a fair one."""
-    entrants = [curve for curve in _finished(block, radius) if not curve.failed_at(radius)]
-    if len(entrants) < 2 or not like_for_like(block, radius):
-        return []
-    scores = {curve: np.count_nonzero(curve.correct[radius]) for curve in entrants}
-    best = max(entrants, key=lambda curve: scores[curve])
-    beaten = {
-        curve
-        for one in compare(block, radius)
-        if one.significant and best in (one.a, one.b)
-        for curve in (one.a, one.b)
+    Empty unless the contest is a fair one, and has a winner: a column of zeros has none.
+    """
+    entrants = [row for row in rows if all(one.test for one in row.scores) and not row.unreliable]
+    if len(entrants) < 2 or not like_for_like(rows):
+        return {}
+    best = (min if lowest else max)(entrants, key=lambda row: row.mean)
+    if best.mean == float(lowest):
+        return {}
+    tests = {row: _test(best, row) for row in entrants if row is not best}
+    adjusted = holm([one["p_value"] for one in tests.values()])
+    return {best: {}} | {
+        row: one | {"p_holm": p, "significant": p < ALPHA}
+        for (row, one), p in zip(tests.items(), adjusted, strict=True)
     }
-    # A column of zeros has no winner.
-    return [curve for curve in entrants if scores[best] and (curve is best or curve not in beaten)]
 
 
-def _finished(block: Block, radius: float) -> list[Curve]:
-    return [one for one in block.curves if radius in one.correct and one.n and not one.missing]
+def leaders(rows: Sequence[Pool], lowest: bool = False) -> list[Pool]:
+    """The best and those not significantly worse."""
+    return [row for row, test in against_best(rows, lowest).items() if not test.get("significant")]
 
 
-def _alike(a: Curve, b: Curve, radius: float) -> bool:
-    # Breaks carry upwards, so an attack run only at a smaller radius counts here too.
-    def tried(curve: Curve) -> tuple[frozenset[str], ...]:
-        below = (keys for smaller, keys in curve.coverage.items() if 0 < smaller <= radius)
-        return curve.coverage[radius], frozenset().union(*below)
+def _test(a: Pool, b: Pool) -> dict[str, Any]:
+    # Without any spread over seeds, what is left to chance is the choice of images.
+    if a.deviation > 1e-12 or b.deviation > 1e-12:
+        name, p_value = "t-test over seeds", t_test(a.values, b.values)
+    else:
+        first, second = (np.asarray(row.scores[0].verdicts) for row in (a, b))
+        name, p_value = "McNemar", mcnemar((first & ~second).sum(), (second & ~first).sum())
+    return {"best": a.label, "difference": b.mean - a.mean, "test": name, "p_value": float(p_value)}
 
-    return (radius == 0 or tried(a) == tried(b)) and np.array_equal(a.images, b.images)
+
+def all_pairs(scores: Sequence[Score]) -> pd.DataFrame | None:
+    """Every like-for-like pair of models in one column, which is one family for Holm."""
+    alike = grouped((score for score in scores if score.test), lambda score: score.test)
+    if not (parts := [_pairs(same) for same in alike if len(same) > 1]):
+        return None
+    pairs = pd.concat(parts, ignore_index=True)
+    adjusted = holm(pairs["p_value"])
+    return pairs.assign(p_holm=adjusted, significant=adjusted < ALPHA)
+
+
+def _pairs(scores: list[Score]) -> pd.DataFrame:
+    verdicts = np.array([score.verdicts for score in scores], float)
+    n, hits = verdicts.shape[1], verdicts.sum(1).astype(int)
+    a, b = np.triu_indices(len(scores), 1)
+    both = (verdicts @ verdicts.T)[a, b].astype(int)
+    only_a, only_b = hits[a] - both, hits[b] - both
+    names = np.array([score.model.label for score in scores], object)
+    unreliable = np.array([score.unreliable for score in scores])
+    low, high = paired_interval(only_a, only_b, n)
+    return pd.DataFrame(
+        {"model_a": names[a], "model_b": names[b], "n": n}
+        | {"accuracy_a": hits[a] / n, "accuracy_b": hits[b] / n}
+        | {"difference": (only_a - only_b) / max(n, 1), "ci_low": low, "ci_high": high}
+        | {"only_a": only_a, "only_b": only_b, "p_value": mcnemar(only_a, only_b)}
+        | {"reliable": ~(unreliable[a] | unreliable[b])}
+    )

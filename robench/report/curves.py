@@ -26,6 +26,12 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
 class ShownModel:
     label: str
     hash: str
+    name: str = ""
+    tags: dict[str, Any] = field(default_factory=dict)
+    row: str = ""  # in tables and figures; the same for models that differ only in their seed
+
+    def shown(self, each_seed: bool) -> str:
+        return self.label if each_seed else self.row
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +39,8 @@ class Curve:
     """One model's verdicts on one set of images. Radius 0 holds the clean ones."""
 
     model: ShownModel
-    attack: str
+    attack: str  # as typed, for the CSV files
+    title: str  # as in a paper
     runs: list[Run]
     images: np.ndarray  # hashes
     labels: np.ndarray
@@ -72,6 +79,16 @@ class Curve:
     @cached_property
     def hits(self) -> np.ndarray:
         return np.array([np.count_nonzero(row) for row in self.correct.values()])
+
+    @cached_property
+    def images_key(self) -> int:
+        return hash(self.images.tobytes())
+
+    @cached_property
+    def rejected(self) -> np.ndarray | None:
+        """The clean images on which the model abstains, if it can."""
+        reject, run = self.manifest.model.get("reject"), max(self.runs, key=lambda r: -r.missing)
+        return None if reject is None else per_image(run, "clean_prediction") == reject
 
     def at(self, radii: Collection[float]) -> "Curve":
         return replace(self, correct={r: v for r, v in self.correct.items() if r in {0, *radii}})
@@ -171,7 +188,7 @@ def per_image(run: Run, column: str) -> np.ndarray:
     return run.records[column].iloc[:: len(radii_of(run))].to_numpy()
 
 
-def run_curve(run: Run, model: ShownModel, attack: str, checks: list[Check]) -> Curve:
+def run_curve(run: Run, model: ShownModel, attack: str, title: str, checks: list[Check]) -> Curve:
     labels = per_image(run, "label")
     correct = {0.0: per_image(run, "clean_prediction") == labels} | per_radius(run, "correct")
     continuous = spec_of(run.manifest.attack).finds_distances and run.manifest.target == "none"
@@ -183,7 +200,7 @@ def run_curve(run: Run, model: ShownModel, attack: str, checks: list[Check]) -> 
     coverage = dict.fromkeys(correct, frozenset([attack_key(run.manifest)]))
     images = per_image(run, "image_hash")
     return Curve(
-        model, attack, [run], images, labels, correct, coverage, falls_at, continuous, checks
+        model, attack, title, [run], images, labels, correct, coverage, falls_at, continuous, checks
     )
 
 
@@ -212,6 +229,7 @@ def worst_case(model: ShownModel, curves: list[Curve], elsewhere: list[Curve]) -
         base,
         model=model,
         attack=WORST_CASE,
+        title=WORST_CASE,
         runs=[curve.runs[0] for curve in curves],
         # Resampling into a shared pixel space can change a clean prediction; the model's stands.
         correct={radius: falls_at > radius for radius in radii} | {0.0: base.correct[0]},

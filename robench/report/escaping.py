@@ -27,6 +27,9 @@ LATEX = {
     "∞": r"$\infty$",
     "\N{MULTIPLICATION SIGN}": r"$\times$",
     "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
+    "±": r"$\pm$",
+    **{digit: f"$_{at}$" for at, digit in enumerate("₀₁₂₃₄₅₆₇₈₉")},
     **dict(zip("ßæÆøØłŁ", [rf"\{name}{{}}" for name in ("ss", "ae", "AE", *"oOlL")], strict=True)),
 }
 # Combining accents that every LaTeX font encoding has.
@@ -55,11 +58,12 @@ def code_point(character: str) -> str:
 
 def latex(text: str) -> str:
     text = unicodedata.normalize("NFC", one_line(text))
-    return re.sub(
+    escaped = re.sub(
         "|".join([*map(norm_symbol, NORM_NAMES), "--", "."]),
         lambda match: _latex_symbol(match[0]),
         text,
     )
+    return re.sub(r"(?<=[A-Z])\$\\infty", r"$_\\infty", escaped)  # as in CW∞
 
 
 def _latex_symbol(symbol: str) -> str:
@@ -82,7 +86,7 @@ def markdown(text: str) -> str:
 
 def csv(sheet: pd.DataFrame) -> str:
     """With an apostrophe before any text that a spreadsheet would run as a formula."""
-    texts = sheet.select_dtypes(exclude=["number", "bool"])
+    texts = sheet.select_dtypes(exclude=["number", "bool"]).fillna("")
     safe = {
         str(name): column.mask(column.str.match(r"\s*[=+\-@]"), "'" + column)
         for name, column in texts.astype(str).items()

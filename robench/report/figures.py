@@ -7,17 +7,34 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robench.report.curves import grouped
-from robench.report.plots import accuracy_plot, attacks_plot, success_plot, transfer_heatmap
-from robench.report.study import RunGroup, arrange
+from robench.report.plots import (
+    Heatmap,
+    Plot,
+    accuracy_plot,
+    attacks_plot,
+    rows_of,
+    success_plot,
+    transfer_heatmap,
+)
+from robench.report.study import RunGroup, arrange, principal
+from robench.report.trends import effort_plot, trend_plots
 from robench.store import Run, digest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MOST_ROWS = 12  # that each get a figure of their attacks
 
-def accuracy_figure(runs: Sequence[Run]) -> "Figure":
-    """Each model's worst case against eps, in a panel for each set of images and norm."""
-    return next(report_figures(arrange(runs)))[1]
+
+def accuracy_figure(runs: Sequence[Run], x: str | None = None) -> "Figure":
+    """Each model's worst case against eps or `x`, in a panel for each set of images and norm."""
+    return draw(next(report_figures(arrange(runs), x))[1])
+
+
+def draw(panels: list[Plot] | list[Heatmap]) -> "Figure":
+    from robench.report.drawing import draw_panels
+
+    return draw_panels(panels)
 
 
 def example_figure(
@@ -40,26 +57,24 @@ def amplified(clean: np.ndarray, adversarial: np.ndarray) -> tuple[np.ndarray, s
     return 0.5 + gain * change, f"Perturbation \N{MULTIPLICATION SIGN}{gain:.3g}"
 
 
-def report_figures(groups: list[RunGroup]) -> Iterator[tuple[str, "Figure"]]:
-    """Each figure that applies, with the stem of its files."""
-    from robench.report.drawing import draw_heatmaps, draw_plots
-
-    yield "accuracy", draw_plots([accuracy_plot(group) for group in groups])
-    successes = [
-        success_plot(group, block)
-        for group in groups
-        for block in group.by_attack
-        if block.curves[0].targeted
-    ]
-    if successes:
-        yield "targeted_success", draw_plots(successes)
+def report_figures(
+    groups: list[RunGroup], x: str | None = None
+) -> Iterator[tuple[str, list[Plot] | list[Heatmap]]]:
+    """The panels of each figure that applies, with the stem of its files."""
+    main = principal(groups)
+    yield "accuracy", trend_plots(main, x) if x and x != "eps" else list(map(accuracy_plot, main))
+    blocks = [(group, block) for group in groups for block in group.by_attack]
+    if successes := [success_plot(*one) for one in blocks if one[1].curves[0].targeted]:
+        yield "targeted_success", successes
+    if queries := [plot for one in groups if (plot := effort_plot(one, "queries", success=True))]:
+        yield "queries", queries
     if heatmaps := [transfer_heatmap(one, cells) for one in groups for cells in one.transfers]:
-        yield "transfer", draw_heatmaps(heatmaps)
+        yield "transfer", heatmaps
     side_by_side = [
-        (worst.model.label, plot)
-        for group in groups
-        for worst in group.worst
-        if (plot := attacks_plot(group, worst))
+        (row[0].model.row, plot)
+        for group in main
+        for row in rows_of(group.worst)[:MOST_ROWS]
+        if (plot := attacks_plot(group, row))
     ]
     stems = set()
     for same in grouped(side_by_side, lambda pair: pair[0]):
@@ -67,4 +82,4 @@ def report_figures(groups: list[RunGroup]) -> Iterator[tuple[str, "Figure"]]:
         stem = "attacks_" + re.sub(r"[^a-z0-9]+", "_", label.lower())[-60:].strip("_")
         stem += f"_{digest(label)[:6]}" if stem in stems else ""
         stems.add(stem)
-        yield stem, draw_plots([plot for _, plot in same])
+        yield stem, [plot for _, plot in same]

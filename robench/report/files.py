@@ -4,24 +4,27 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from robench.report import sheets
+from robench.report.choosing import View, choose
 from robench.report.escaping import csv
-from robench.report.figures import report_figures
+from robench.report.figures import draw, report_figures
 from robench.report.loading import load_runs
 from robench.report.markup import latex_tables, markdown_tables
 from robench.report.methods import methods_bib, methods_tex, paragraphs
 from robench.report.page import page
-from robench.report.study import RunGroup, arrange
-from robench.report.tables import class_tables, result_tables
+from robench.report.study import RunGroup, arrange, principal
+from robench.report.tables import appendix_tables, class_tables, main_tables
 from robench.store import Run, refuse_foreign, write_files
 
 ATTEMPTS = 3  # a job that is still adding records will write its own report
 ALWAYS = [
     *("summary.csv", "area.csv", "comparisons.csv", "methods.tex", "methods.bib", "report.html"),
     *(f"{stem}.{kind}" for stem in ("table", "per_class") for kind in ("csv", "md", "tex")),
-    *("accuracy.png", "accuracy.pdf"),
+    *("accuracy.png", "accuracy.pdf", "appendix.tex", "appendix.md", "rows.csv"),
 ]
-SOMETIMES = re.compile(r"(transfer|targeted_success|attacks_\w*)\.(csv|png|pdf)")
+SOMETIMES = re.compile(r"(transfer|queries|targeted_success|attacks_\w*)\.(csv|png|pdf)")
 
 
 def check_destination(out: str | Path) -> None:
@@ -30,7 +33,7 @@ def check_destination(out: str | Path) -> None:
 
 
 def refresh_report(
-    folders: Sequence[str | Path], out: str | Path, gallery: bool = True
+    folders: Sequence[str | Path], out: str | Path, view: View | None = None
 ) -> list[Run]:
     """Report these folders' runs, again if a job that shares one has added to it meanwhile."""
 
@@ -39,41 +42,51 @@ def refresh_report(
 
     for _ in range(ATTEMPTS):
         before, runs = stored(), load_runs(folders)
-        write_report(runs, out, gallery)
+        write_report(runs, out, view)
         if stored() == before:
             break
     return runs
 
 
-def write_report(runs: Sequence[Run], out: str | Path, gallery: bool = True) -> None:
+def write_report(runs: Sequence[Run], out: str | Path, view: View | None = None) -> None:
     """Write every file that applies, and remove those of an earlier report that no longer do."""
     check_destination(out)
-    write_files(out, _contents(arrange(runs), gallery), replaces=SOMETIMES.fullmatch)
+    view = view or View()
+    files = _contents(choose(arrange(runs), view), view, None)
+    write_files(out, files, replaces=SOMETIMES.fullmatch)
 
 
-def _contents(groups: list[RunGroup], gallery: bool) -> dict[str, bytes | str]:
+def _contents(
+    groups: list[RunGroup], view: View, corruptions: pd.DataFrame | None
+) -> dict[str, bytes | str]:
     from robench.report.drawing import render
 
-    results, classes = result_tables(groups), class_tables(groups)
-    methods, comparisons = paragraphs(groups), sheets.comparisons(groups)
+    figures = list(report_figures(groups, view.x))
+    main, classes = main_tables(groups, corruptions), class_tables(groups)
+    appendix, methods = appendix_tables(groups) + classes, paragraphs(principal(groups))
     files: dict[str, bytes | str] = {
         "summary.csv": csv(sheets.summary(groups)),
         "table.csv": csv(sheets.table(groups)),
-        "table.md": markdown_tables(results),
-        "table.tex": latex_tables(results),
+        "rows.csv": csv(sheets.rows(groups)),
+        "table.md": markdown_tables(main),
+        "table.tex": latex_tables(main, intervals=False),
+        "appendix.md": markdown_tables(appendix),
+        "appendix.tex": latex_tables(appendix, "tab:appendix-"),
         "area.csv": csv(sheets.area(groups)),
         "per_class.csv": csv(sheets.per_class(groups)),
         "per_class.md": markdown_tables(classes),
         "per_class.tex": latex_tables(classes),
-        "comparisons.csv": csv(comparisons),
+        "comparisons.csv": csv(sheets.comparisons(groups)),
         "methods.tex": methods_tex(methods),
         "methods.bib": methods_bib(methods),
     }
     if any(group.transfers for group in groups):
         files["transfer.csv"] = csv(sheets.transfer(groups))
-    pictures = {}
-    for stem, figure in report_figures(groups):
-        files[f"{stem}.png"] = pictures[stem] = render(figure, "png")
+    pictures = []
+    for stem, panels in figures:
+        figure = draw(panels)
+        files[f"{stem}.png"] = png = render(figure, "png")
         files[f"{stem}.pdf"] = render(figure, "pdf")
-    files["report.html"] = page(groups, results + classes, comparisons, pictures, methods, gallery)
+        pictures.append((stem, png, " ".join(panel.caption for panel in panels)))
+    files["report.html"] = page(groups, main, appendix, pictures, methods, view.gallery)
     return files

@@ -65,7 +65,9 @@ def bearing_checks(runs: Sequence[Run]) -> dict[int, list[Check]]:
                 checks = [one for one in own if one.status != "bypassed"]
             else:
                 checks = own + [one for one in others if not one.this_run_only]
-            bearing[id(run)] = [_advised(check, tried) for check in dict.fromkeys(checks)]
+            bearing[id(run)] = [
+                _advised(one, tried) if one.next else one for one in dict.fromkeys(checks)
+            ]
     return bearing
 
 

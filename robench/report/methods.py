@@ -1,6 +1,8 @@
 """The methods text: a paragraph for each set of images and norm, in the order that papers use."""
 
+import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +14,7 @@ from robench.report.naming import length, typed_settings
 from robench.report.study import RunGroup
 from robench.spec.attack import attack_specs, spec_of
 from robench.spec.norms import norm_symbol
+from robench.spec.pixels import Preprocessing
 from robench.spec.radii import radius_labels
 from robench.store import Check, Manifest
 
@@ -35,6 +38,7 @@ class Reference:
 
 
 Text = list[str | Reference]
+MOST_NAMED = 6
 TARGETS = {
     "random": "a random wrong class",
     "least_likely": "the least likely class",
@@ -50,7 +54,7 @@ def paragraphs(groups: list[RunGroup]) -> list[Text]:
 
 
 def cited(texts: list[Text]) -> list[Reference]:
-    return list(dict.fromkeys(p for text in texts for p in text if isinstance(p, Reference)))
+    return list({p.key: p for text in texts for p in text if isinstance(p, Reference)}.values())
 
 
 def methods_tex(texts: list[Text]) -> str:
@@ -66,16 +70,19 @@ def methods_bib(texts: list[Text]) -> str:
 
 
 def _setting(group: RunGroup) -> str:
-    data = group.curves[0].manifest.data
-    images = f"{data['n']:,} {data.get('split') or ''}".strip()
-    text = f"We evaluate {_models(group.curves)} on {images} images of {group.dataset}. "
+    text = f"We evaluate {_models(group.curves)} on {group.images}. "
+    if group.seeded:
+        counts = sorted({len(row) for row in grouped(group.worst, lambda one: one.model.row)})
+        seeds = " to ".join(dict.fromkeys(map(str, (counts[0], counts[-1]))))
+        text += f"Each is trained with {seeds} random seeds. "
     for same in grouped(group.direct, lambda curve: curve.manifest.model.get("preprocessing")):
-        if preprocessing := same[0].manifest.model.get("preprocessing"):
-            text += f"Preprocessing for {_who(group, same)}: {preprocessing}. "
+        steps = same[0].manifest.model.get("preprocessing")
+        if steps and steps != str(Preprocessing()):
+            text += f"For {_who(group, same)}, images are prepared as follows: {steps}. "
     return (
-        f"{text}Perturbations are bounded by ε = {_radii(group.curves)} in the "
-        f"{norm_symbol(group.norm)} norm, on pixels in [0,1] after any resizing and cropping and "
-        "before normalisation. "
+        f"{text}The adversary may perturb an image by up to ε = {_radii(group.curves)} in the "
+        f"{norm_symbol(group.norm)} norm, on pixels from 0 to 1, after any resizing and cropping "
+        "and before normalisation. "
     )
 
 
@@ -86,12 +93,19 @@ def _attacks(group: RunGroup) -> Text:
     text: Text = []
     for same in grouped(group.curves, test):
         manifest, spec = same[0].manifest, spec_of(same[0].manifest.attack)
-        text.append(f"We {'also ' if text else ''}attack {_who(group, same)} with ")
+        who, title = _who(group, same), same[0].title
+        if text and who == _who(group, group.worst):
+            text.append(f"{title} is " if manifest.title or "{" in spec.title else "We also use ")
+        else:
+            text.append(f"We attack {who} with ")
         text.append("an earlier version of " * outdated(manifest))
         if "images_hash" in manifest.attack:
             text.append("adversarial images that were made elsewhere")
         else:
-            text += [spec.prose.format(**manifest.attack), *_references(spec.cites)]
+            prose = spec.prose.format_map(defaultdict(str, manifest.attack))
+            said = [part for part in text if isinstance(part, str)]
+            short = re.search(r"\((\S+)\)$", prose)
+            text += [short[1]] if short and prose in said else [prose, *_references(spec.cites)]
         if manifest.target != "none":
             text.append(f", aimed at {TARGETS.get(manifest.target, f'class {manifest.target}')}")
         text += _settings(manifest)
@@ -100,8 +114,9 @@ def _attacks(group: RunGroup) -> Text:
             text.append("To measure transfer, each model's images are scored on all models. ")
         if manifest.export:
             text.append(f"Its images are judged as exported to {manifest.export.upper()}. ")
-        for curve in same:
-            text += [f"For {curve.model.label}: {one} " for one in curve.manifest.masking]
+        for alike in grouped(same, lambda curve: tuple(curve.manifest.masking)):
+            if found := " ".join(alike[0].manifest.masking):
+                text.append(f"For {_who(group, alike)}, {found[0].lower()}{found[1:]} ")
     return text
 
 
@@ -118,8 +133,15 @@ def _settings(manifest: Manifest) -> Text:
         shown = rule.get("choices", {}).get(str(value), value)
         if says or rule["type"] == "any":
             phrase = says.format(shown) if says else f"{key} = {value}"
-            phrases.append([phrase, *_references(rule.get("cites", []))])
-    joints = [", using ", *[", "] * (len(phrases) - 2), " and "]
+            phrases.append(
+                [
+                    phrase,
+                    *_references(
+                        rule.get("cites", []) + rule.get("cites_for", {}).get(str(value), [])
+                    ),
+                ]
+            )
+    joints = [", with ", *[", "] * (len(phrases) - 2), " and "]
     return [part for joint, one in zip(joints, phrases, strict=False) for part in (joint, *one)]
 
 
@@ -137,7 +159,7 @@ def _scoring(group: RunGroup) -> str:
         "An image counts as robust if it is classified correctly when clean and the attack finds "
         "no adversarial example for it, so these accuracies are upper bounds.",
         "Every adversarial example is confirmed by the unmodified float32 model.",
-        bool(final) and f"For {_listed(one.attack for one in final)}, only the final image counts.",
+        bool(final) and f"For {_listed(one.title for one in final)}, only the final image counts.",
         group.blocks is not group.by_attack
         and "In the worst case, an image must withstand every attack at that radius and at all "
         "smaller ones.",
@@ -145,10 +167,16 @@ def _scoring(group: RunGroup) -> str:
         any(curve.targeted for curve in group.curves)
         and "Targeted success is the share predicted as their target, among the images whose "
         "label is not the target.",
-        "Intervals are 95% Wilson intervals.",
-        len(group.worst) > 1
-        and "Models that met the same attacks are compared by exact McNemar tests, with Holm's "
-        "correction over the pairs at each radius.",
+        any(curve.rejected is not None for curve in group.curves)
+        and "A rejected clean image counts as an error, and a perturbed image as adversarial only "
+        "if it is both accepted and misclassified.",
+        "We report the mean and the sample standard deviation over seeds."
+        if group.seeded
+        else "Intervals are 95% Wilson intervals.",
+        len({curve.model.row for curve in group.worst}) > 1
+        and "We compare each model with the best by "
+        + ("Welch's t-test over seeds" if group.seeded else "an exact McNemar test")
+        + " at the 5% level, with Holm's correction over those comparisons.",
         f"The evaluation uses {f'robench {versions}'.strip()} with seed "
         f"{_listed(str(one.seed) for one in manifests)}.",
     ]
@@ -156,33 +184,35 @@ def _scoring(group: RunGroup) -> str:
 
 
 def _checks(group: RunGroup) -> str:
-    def tested(check: Check) -> str:
-        radius = f" at ε = {length(check.eps, group.norm)}" if check.eps else ""
-        return (
-            check.name
-            + radius
-            + (f" on {check.images:,} images" if check.images and radius else "")
-        )
+    def tested(checks: list[Check]) -> str:
+        parts = []
+        for same in grouped(checks, lambda check: check.eps and (check.eps, check.images)):
+            eps, images = same[0].eps, same[0].images
+            where = f" at ε = {length(eps, group.norm)}" if eps else ""
+            where += f" on {images:,} images" if eps and images else ""
+            parts.append(_listed(f"“{check.name}”" for check in same) + where)
+        return ", and for ".join(parts)
 
     def outcome(curve: Curve) -> str:
-        failed = {
-            (one.name, one.eps): one for one in curve.checks if one.status in ("fail", "bypassed")
-        }
-        passed = [c for c in curve.checks if c.status == "pass" and (c.name, c.eps) not in failed]
-        kinds = {"passed": passed, "did not pass": list(failed.values())}
-        said = [
-            f"{verb} the checks for {_listed(map(tested, some))}"
-            for verb, some in kinds.items()
-            if some
-        ]
-        return ", but ".join(said)
+        failed = [one for one in curve.checks if one.status in ("fail", "bypassed")]
+        doubted = {(check.name, eps) for check in failed for eps in (check.eps, None)}
+        passed = [c for c in curve.checks if c.status == "pass" and (c.name, c.eps) not in doubted]
+        # The checks that every evaluation makes are too routine to list.
+        listed = [check for check in passed if check.eps]
+        said = [f"passed the checks for {tested(listed)}"] if listed else []
+        said = said or ["passed our quick checks"] * bool(passed and not failed)
+        return ", but ".join(said + [f"did not pass the check for {tested(failed)}"] * bool(failed))
 
     sentences = [
-        f"As for signs of false robustness, {_who(group, same)} {outcome(same[0])}."
+        f"In tests for gradient masking, {_who(group, same)} {outcome(same[0])}."
         for same in grouped(group.worst, outcome)
         if outcome(same[0])
     ]
-    return " ".join(sentences + caveats.legend(group.curves))
+    if skipped := max(curve.skipped for curve in group.curves):
+        sentences.append(f"We leave out {skipped:,} images that could not be read.")
+    if unfinished := [curve for curve in group.curves if curve.missing]:
+        sentences.append(f"The evaluation of {_models(unfinished)} covers only some of the images.")
+    return " ".join(sentences)
 
 
 def _radii(curves: list[Curve]) -> str:
@@ -196,7 +226,10 @@ def _who(group: RunGroup, curves: list[Curve]) -> str:
 
 
 def _models(curves: list[Curve]) -> str:
-    return _listed(curve.model.label for curve in curves)
+    rows = list(dict.fromkeys(curve.model.row for curve in curves))
+    if len(rows) > MOST_NAMED:
+        return f"{len(rows)} models"
+    return f"the model{'s' * (len(rows) > 1)} {_listed(rows)}"
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -2,35 +2,66 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from robench.report import caveats
-from robench.report.curves import Curve
-from robench.report.figures import amplified
+from robench.report.curves import Curve, grouped
+from robench.report.extremes import extremes
+from robench.report.figures import amplified, draw, report_figures
 from robench.report.methods import Text, cited
-from robench.report.naming import length, with_target
-from robench.report.sheets import class_name
-from robench.report.study import RunGroup
-from robench.report.tables import Table
+from robench.report.naming import class_name, length
+from robench.report.study import RunGroup, arrange, principal
+from robench.report.tables import main_tables
+from robench.report.tabulation import Table
 from robench.spec.norms import norm_symbol
-from robench.store import Example, scrub
+from robench.store import Example, Run, scrub
 
-MAX_EXAMPLES = 24
+MAX_EXAMPLES, MAX_LOOKS = 24, 12
 
 
 def page(
     groups: list[RunGroup],
-    tables: list[Table],
-    comparisons: pd.DataFrame,
-    figures: dict[str, bytes],
+    main: list[Table],
+    appendix: list[Table],
+    figures: list[tuple[str, bytes, str]],
     methods: list[Text],
     gallery: bool,
 ) -> str:
+    """Each of `figures` is a file's stem, a PNG and a caption."""
+    curves = [curve for group in groups for curve in group.curves]
+    gallery &= all(curve.manifest.environment.get("gallery", True) for curve in curves)
+    looks = [(group, worst) for group in principal(groups) for worst in group.worst][:MAX_LOOKS]
+    return _rendered(
+        "report.html",
+        groups=groups,
+        warnings=_warnings(groups),
+        main=main,
+        appendix=appendix,
+        figures=[(stem, _data_url(png), caption) for stem, png, caption in figures],
+        methods=methods,
+        references=cited(methods),
+        looks=[(group, worst, found) for group, worst in looks if (found := extremes(worst))],
+        gallery=_gallery(curves) if gallery else [],
+        commands=grouped(curves, lambda curve: curve.manifest.command),
+        length=length,
+    )
+
+
+def notebook_html(runs: Sequence[Run], notes: Sequence[str]) -> str:
+    from robench.report.drawing import render
+
+    groups = arrange(runs)
+    picture = _data_url(render(draw(next(report_figures(groups))[1]), "png"))
+    warnings = [*_warnings(groups), *notes]
+    return _rendered("notebook.html", main=main_tables(groups), picture=picture, warnings=warnings)
+
+
+def _rendered(template: str, **values: Any) -> str:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
@@ -39,21 +70,11 @@ def page(
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    curves = [curve for group in groups for curve in group.curves]
-    gallery &= all(curve.manifest.environment.get("gallery", True) for curve in curves)
-    return environment.get_template("report.html").render(
-        groups=groups,
-        warnings=dict.fromkeys(note for group in groups for note in caveats.warnings(group)),
-        tables=tables,
-        comparisons=comparisons.to_dict("records"),
-        figures={stem: _data_url(png) for stem, png in figures.items()},
-        methods=methods,
-        references=cited(methods),
-        gallery=_gallery(curves) if gallery else [],
-        norm_symbol=norm_symbol,
-        length=length,
-        model_label=caveats.model_label,
-    )
+    return environment.get_template(template).render(values)
+
+
+def _warnings(groups: list[RunGroup]) -> list[str]:
+    return list(dict.fromkeys(note for group in groups for note in caveats.warnings(group)))
 
 
 def _gallery(curves: list[Curve]) -> list[dict[str, Any]]:
@@ -69,7 +90,7 @@ def _card(curve: Curve, example: Example) -> dict[str, Any]:
     source = f" from {manifest.source['name']}" if manifest.source else ""
     return {
         "caption": (
-            f"{caveats.model_label(curve)}, {with_target(curve.attack, manifest)}{source}, "
+            f"{caveats.model_label(curve)}, {curve.title}{source}, "
             f"{norm_symbol(manifest.norm)} ε={length(example.eps, manifest.norm)}, "
             f"image {scrub(example.image_id)}"
         ),

@@ -1,23 +1,29 @@
 """What each figure shows, in percent and in the axis's unit."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from robench.report import caveats
-from robench.report.curves import WORST_CASE, Curve
-from robench.report.naming import length, with_target
-from robench.report.statistics import share, wilson
+from robench.report.curves import WORST_CASE, Curve, grouped
+from robench.report.naming import length
+from robench.report.scores import Pool, Score, accuracies, rate, successes
+from robench.report.statistics import share
 from robench.report.study import Block, RunGroup
 from robench.spec.norms import norm_symbol
 from robench.spec.radii import GREY_LEVELS, in_grey_levels
 
-CURVE_POINTS = 400
-ACCURACY = "Accuracy (%)"
+CURVE_POINTS = 200
+MOST_BARS = 36
+ACCURACY, SUCCESS = "Accuracy (%)", "Targeted success (%)"
+Measure = Callable[[Sequence[Curve], float], list[Score]]
 
 
 @dataclass(frozen=True)
 class Line:
+    """Or one bar in each group, where `x` is the group's number."""
+
     label: str
     style: int
     x: np.ndarray
@@ -26,20 +32,36 @@ class Line:
     high: np.ndarray
     solid: list[int]  # the points that get a marker
     hollow: list[int]
+    doubted: list[int]
+    faint: bool = False  # clean accuracy, beside the line of the same style
+
+    @classmethod
+    def of(cls, label: str, style: int, points: dict[float, list[Score]]) -> "Line":
+        x = sorted(at for at in points if points[at])
+        rows = [Pool(label, points[at]) for at in x]
+        y, low, high = 100 * np.array([(row.mean, *row.band) for row in rows]).reshape(-1, 3).T
+        hollow = [at for at, row in enumerate(rows) if row.thin]
+        solid = [at for at in range(len(x)) if at not in hollow]
+        doubted = [at for at, row in enumerate(rows) if row.unreliable]
+        return cls(label, style, np.array(x), y, low, high, solid, hollow, doubted)
 
 
 @dataclass(frozen=True)
 class Plot:
-    title: str
+    caption: str
+    panel: str  # tells it from other panels of its figure
     x_label: str
     y_label: str
     lines: list[Line]
     notes: list[str]
+    groups: list[str] = field(default_factory=list)  # of bars; none for curves
+    logarithmic: bool = False
 
 
 @dataclass(frozen=True)
 class Heatmap:
-    title: str
+    caption: str
+    panel: str
     names: list[str]
     values: np.ndarray  # [made on, scored on]
     notes: list[str]
@@ -47,41 +69,51 @@ class Heatmap:
 
 def accuracy_plot(group: RunGroup) -> Plot:
     block = group.blocks[0]
-    reach = _reach(block.curves)
+    if len(group.radii) == 1 and not any(curve.continuous for curve in block.curves):
+        blocks = sorted(group.blocks, key=lambda one: one.attack == WORST_CASE)
+        if len(rows_of(group.worst)) * (len(blocks) + 1) > MOST_BARS:
+            blocks = [block]
+        return _bars(group, blocks, accuracies, ACCURACY)
     lines = []
-    for curve in block.curves:
-        label = caveats.model_label(curve)
-        label += f": {group.attack_names(curve)}" if group.uneven else ""
-        lines.append(_accuracy_line(group, curve, label, _style(group, curve), reach))
-    return _plot(group, block.title, ACCURACY, lines, block.curves, [one.n for one in block.curves])
+    for row in rows_of(block.curves):
+        label = row_label(row) + (
+            f": {group.attack_names(row[0], titles=True)}" if group.uneven else ""
+        )
+        lines.append(_against_eps(group, row, label, style_of(group, row[0]), _reach(block.curves)))
+    return plot_of(group, block.title, _eps_label(group), ACCURACY, lines, block.curves)
 
 
-def attacks_plot(group: RunGroup, worst: Curve) -> Plot | None:
-    """One model's attacks side by side, if there is more than one line to draw."""
-    curves = [curve for curve in group.direct if curve.model is worst.model]
-    if not curves or (len(worst.runs) == 1 and np.array_equal(curves[0].hits, worst.hits)):
-        return None
-    labels = [with_target(curve.attack, curve.manifest) for curve in curves] + [WORST_CASE]
-    curves.append(worst)
-    reach = _reach(curves)
-    lines = [
-        _accuracy_line(group, curve, caveats.marked(label, [curve]), style, reach)
-        for style, (curve, label) in enumerate(zip(curves, labels, strict=True))
+def attacks_plot(group: RunGroup, worst: list[Curve]) -> Plot | None:
+    """One row's attacks side by side, where the main figure has neither them nor the same line."""
+    rows = [
+        [c for c in block.curves if c.model.row == worst[0].model.row] for block in group.by_attack
     ]
-    return _plot(group, worst.model.label, ACCURACY, lines, curves, [one.n for one in curves])
+    rows = [row for row in rows if row]
+    same = len(rows) == 1 and all(
+        np.array_equal(a.hits, b.hits) for a, b in zip(rows[0], worst, strict=False)
+    )
+    if not rows or same or len(group.radii) == 1:
+        return None
+    curves = [curve for row in [*rows, worst] for curve in row]
+    lines = [
+        _against_eps(group, row, caveats.marked(row[0].title, row), style, _reach(curves))
+        for style, row in enumerate([*rows, worst])
+    ]
+    return plot_of(group, worst[0].model.row, _eps_label(group), ACCURACY, lines, curves)
 
 
 def success_plot(group: RunGroup, block: Block) -> Plot:
-    lines, sizes = [], [len(curve.reached[0]) for curve in block.curves]
-    for curve, n in zip(block.curves, sizes, strict=True):
-        radii = np.array(list(curve.reached))
-        hits = np.array([row.sum() for row in curve.reached.values()])
-        label = caveats.model_label(curve)
-        lines.append(_line(group, curve, label, _style(group, curve), radii, hits, n))
-    plot = _plot(group, block.title, "Targeted success (%)", lines, block.curves, sizes)
-    left_out = _span([curve.n - n for curve, n in zip(block.curves, sizes, strict=True)])
-    plot.notes.append(f"Images left out because their label is the target: {left_out}.")
-    return plot
+    if len(block.radii) <= 2:
+        return _bars(group, [block], successes, SUCCESS)
+    lines = [
+        Line.of(
+            row_label(row),
+            style_of(group, row[0]),
+            {r * _scale(group): successes(row, r) for r in block.radii},
+        )
+        for row in rows_of(block.curves)
+    ]
+    return plot_of(group, block.title, _eps_label(group), SUCCESS, lines, block.curves)
 
 
 def transfer_heatmap(group: RunGroup, cells: list[Curve]) -> Heatmap:
@@ -93,57 +125,68 @@ def transfer_heatmap(group: RunGroup, cells: list[Curve]) -> Heatmap:
         if radius in cell.correct:
             place = models.index(group.source_of(cell)), models.index(cell.model)
             values[place] = 100 * share(cell.correct[radius].sum(), cell.n)
-    names = [
-        caveats.marked(model.label, [cell for cell in cells if cell.model is model])
-        for model in models
-    ]
-    title = (
-        f"{ACCURACY} under transferred {with_target(cells[0].attack, cells[0].manifest)}, "
-        f"ε={length(radius, group.norm)}; {group.title}, n = {_span([cell.n for cell in cells])}"
+    names = [caveats.marked(one.label, [c for c in cells if c.model is one]) for one in models]
+    panel = f"{cells[0].title}, ε={length(radius, group.norm)}; {group.title}"
+    caption = f"{ACCURACY} under transfer: {panel}, n = {group.size:,}."
+    return Heatmap(
+        caption, panel, names, values, caveats.shared_spaces(cells) + caveats.legend(cells)
     )
-    return Heatmap(title, names, values, caveats.shared_spaces(cells) + caveats.legend(cells))
 
 
-def _plot(
-    group: RunGroup, title: str, rate: str, lines: list[Line], curves: list[Curve], sizes: list[int]
+def plot_of(
+    group: RunGroup, title: str, x: str, y: str, lines: list[Line], curves: list[Curve]
 ) -> Plot:
-    unit = "grey levels of 255" if _scale(group) == GREY_LEVELS else "pixels in [0,1]"
     notes = [f"Hollow marker: {caveats.THIN_NOTE}"] if any(line.hollow for line in lines) else []
-    title = f"{title}\n{group.dataset}, n = {_span(sizes)}; 95% Wilson bands"
-    return Plot(
-        title,
-        f"{norm_symbol(group.norm)} radius ε ({unit})",
-        rate,
-        lines,
-        notes + caveats.legend(curves),
+    spread = "standard deviations over seeds" if group.seeded else "95% Wilson intervals"
+    caption = f"{y}: {title}; {group.title}, n = {group.size:,}. Bands and whiskers are {spread}."
+    return Plot(caption, f"{title}; {group.title}", x, y, lines, notes + caveats.legend(curves))
+
+
+def rows_of(curves: Sequence[Curve]) -> list[list[Curve]]:
+    return grouped(curves, lambda curve: curve.model.row)
+
+
+def row_label(row: list[Curve]) -> str:
+    return caveats.marked(row[0].model.row, row)
+
+
+def style_of(group: RunGroup, curve: Curve) -> int:
+    """A model keeps its look across figures."""
+    return list(dict.fromkeys(one.model.row for one in group.worst)).index(curve.model.row)
+
+
+def _bars(group: RunGroup, blocks: list[Block], measure: Measure, y_label: str) -> Plot:
+    radius = blocks[-1].radii[-1]
+    rows = rows_of(group.worst if measure is accuracies else blocks[0].curves)
+    series = [("Clean", [curve for row in rows for curve in row], 0.0)]
+    series += [
+        ("Worst case" if one.attack == WORST_CASE else one.title, one.curves, radius)
+        for one in blocks
+        if radius
+    ]
+    lines = []
+    for style, (label, curves, at) in enumerate(series):
+        own = {row[0].model.row: measure(row, at) for row in rows_of(curves)}
+        lines.append(
+            Line.of(label, style, {n: own.get(row[0].model.row, []) for n, row in enumerate(rows)})
+        )
+    shown = [curve for block in blocks for curve in block.curves]
+    plot = plot_of(group, f"ε={length(radius, group.norm)}", y_label, y_label, lines, shown)
+    notes = [note.replace("Hollow marker:", caveats.THIN) for note in caveats.signed(plot.notes)]
+    return replace(plot, groups=list(map(row_label, rows)), notes=notes)
+
+
+def _against_eps(group: RunGroup, row: list[Curve], label: str, style: int, reach: float) -> Line:
+    # A mean over other seeds at each radius would not be one curve.
+    radii = [radius for radius in row[0].correct if all(radius in one.correct for one in row)]
+    points = {radius: accuracies(row, radius) for radius in radii}
+    if all(curve.continuous for curve in row):
+        for radius in np.setdiff1d(np.linspace(0, reach, CURVE_POINTS), radii):
+            points[radius] = [rate(curve.model, curve.falls_at > radius) for curve in row]
+    line = Line.of(label, style, points)
+    return replace(
+        line, x=line.x * _scale(group), solid=[at for at in line.solid if line.x[at] in radii]
     )
-
-
-def _accuracy_line(group: RunGroup, curve: Curve, label: str, style: int, reach: float) -> Line:
-    radii, hits = np.array(list(curve.correct)), curve.hits
-    if curve.continuous:
-        between = np.setdiff1d(np.linspace(0, reach, CURVE_POINTS), radii)
-        left = curve.n - np.searchsorted(np.sort(curve.falls_at), between, side="right")
-        radii, hits = np.append(radii, between), np.append(hits, left)
-    order = radii.argsort()
-    return _line(group, curve, label, style, radii[order], hits[order], curve.n)
-
-
-def _line(
-    group: RunGroup,
-    curve: Curve,
-    label: str,
-    style: int,
-    radii: np.ndarray,
-    hits: np.ndarray,
-    n: int,
-) -> Line:
-    low, high = wilson(hits, n)
-    measured = [point for point, radius in enumerate(radii) if radius in curve.correct]
-    hollow = [point for point in measured if curve.thinly_covered(radii[point])]
-    solid = [point for point in measured if point not in hollow]
-    x = radii * _scale(group)
-    return Line(label, style, x, 100 * share(hits, n), 100 * low, 100 * high, solid, hollow)
 
 
 def _reach(curves: list[Curve]) -> float:
@@ -156,13 +199,9 @@ def _reach(curves: list[Curve]) -> float:
 
 
 def _scale(group: RunGroup) -> int:
-    return GREY_LEVELS if in_grey_levels(group.blocks[0].radii, group.norm) else 1
+    return GREY_LEVELS if in_grey_levels(group.radii, group.norm) else 1
 
 
-def _style(group: RunGroup, curve: Curve) -> int:
-    """A model keeps its look across figures."""
-    return list(group.models.values()).index(curve.model)
-
-
-def _span(counts: list[int]) -> str:
-    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+def _eps_label(group: RunGroup) -> str:
+    unit = " (grey levels of 255)" if _scale(group) == GREY_LEVELS else ""
+    return f"{norm_symbol(group.norm)} radius ε{unit}"

@@ -1,23 +1,25 @@
 """The CSV files' content: fractions, with radii on the [0,1] scale."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from robench.report.caveats import failures, marks_of
-from robench.report.comparisons import compare, leaders
-from robench.report.curves import Curve, radii_of
+from robench.report.comparisons import against_best, all_pairs, leaders
+from robench.report.curves import Curve, grouped, radii_of
+from robench.report.naming import class_name, run_settings
+from robench.report.scores import Score, accuracies, pools, successes
 from robench.report.statistics import areas, share, wilson
-from robench.report.study import RunGroup, arrange
-from robench.store import Manifest, Run
+from robench.report.study import Block, RunGroup, arrange
+from robench.store import Run
 
 Row = dict[str, Any]
 COMPARISON_COLUMNS = [
     *("model_a", "model_b", "attack", "dataset", "norm", "eps", "n", "accuracy_a", "accuracy_b"),
     *("difference", "ci_low", "ci_high", "only_a", "only_b", "p_value", "p_holm", "significant"),
-    *("reliable", "failed_checks"),
+    *("reliable", "failed_checks", "measure"),
 ]
 
 
@@ -27,9 +29,32 @@ def summarise(runs: Sequence[Run]) -> pd.DataFrame:
 
 
 def summary(groups: list[RunGroup]) -> pd.DataFrame:
-    rows = [row for group in groups for curve in group.direct for row in _run_rows(group, curve)]
+    pairs = [(group, curve) for group in groups for curve in group.direct]
+    settings = {curve: _settings(curve) for _, curve in pairs}
+    swept = dict.fromkeys(
+        key
+        for same in grouped(settings, lambda curve: curve.manifest.attack["name"])
+        for curve in same
+        for key, value in settings[curve].items()
+        if value != settings[same[0]].get(key) or f"attack.{key}=" in curve.manifest.variant
+    )
+    rows = []
+    for group, curve in pairs:
+        for row in _run_rows(group, curve):
+            rows.append(_with(row, {key: settings[curve].get(key) for key in swept}, "attack_"))
     # With transfer runs alone there are no rows, but the columns stay.
-    return pd.DataFrame(rows, columns=list(_run_rows(groups[0], groups[0].curves[0])[0]))
+    return pd.DataFrame(rows or _run_rows(groups[0], groups[0].curves[0]))[: len(rows)]
+
+
+def _settings(curve: Curve) -> Row:
+    """Lengths as numbers, and the attack's seed apart from the model's."""
+    settings = {k: curve.manifest.attack.get(k, v) for k, v in run_settings(curve.manifest).items()}
+    del settings["target"]
+    return {"attack_seed" if key == "seed" else key: value for key, value in settings.items()}
+
+
+def _with(row: Row, extra: Row, prefix: str) -> Row:
+    return row | {prefix * (key in row) + key: value for key, value in extra.items()}
 
 
 def transfer(groups: list[RunGroup]) -> pd.DataFrame:
@@ -54,15 +79,63 @@ def table(groups: list[RunGroup]) -> pd.DataFrame:
     rows = []
     for group in groups:
         for block in group.blocks:
-            best = {radius: leaders(block, radius) for radius in block.radii}
+            best = {
+                radius: {
+                    score.model
+                    for row in leaders(pools(accuracies(block.curves, radius)))
+                    for score in row.scores
+                }
+                for radius in block.radii
+            }
             rows += [
-                _accuracy(group, curve, radius)
-                | {"best": curve in best[radius], "all_attacks": not curve.thinly_covered(radius)}
-                | _context(group, curve, radius)
+                _finished(
+                    _accuracy(group, curve, radius)
+                    | {"best": curve.model in best[radius]}
+                    | {"all_attacks": not curve.thinly_covered(radius)},
+                    group,
+                    curve,
+                    radius,
+                )
                 for curve in block.curves
                 for radius in curve.correct
             ]
     return pd.DataFrame(rows)
+
+
+def rows(groups: list[RunGroup]) -> pd.DataFrame:
+    """The tables' rows: means over seeds, and the tests against the best behind the bold."""
+    found = []
+    for names, block, scores in _columns(groups):
+        entries = pools(scores)
+        contest = against_best(entries, lowest=names["measure"] != "accuracy")
+        for row in entries:
+            test = contest.get(row, {})
+            curves = [one for one in block.curves if one.model.row == row.label]
+            found.append(
+                {"model": row.label}
+                | names
+                | {"seeds": len(row.scores), "mean": row.mean, "std": row.deviation}
+                | {"best": row in contest and not test.get("significant")}
+                | {"compared_with": test.get("best")}
+                | {key: test.get(key) for key in ("test", "p_value", "p_holm")}
+                | {"reliable": not row.unreliable}
+                | {
+                    "failed_checks": failures(
+                        c for one in curves for c in one.failed_at(names["eps"])
+                    )
+                }
+            )
+    return pd.DataFrame(found)
+
+
+def _columns(groups: list[RunGroup]) -> Iterator[tuple[Row, Block, list[Score]]]:
+    for group in groups:
+        targeted = [block for block in group.by_attack if block.curves[0].targeted]
+        kinds = [("accuracy", accuracies, group.blocks), ("targeted_success", successes, targeted)]
+        for name, measure, blocks in kinds:
+            for block, radius in ((one, radius) for one in blocks for radius in one.radii):
+                names = {"attack": block.attack, "dataset": group.dataset, "norm": group.norm}
+                yield names | {"eps": radius, "measure": name}, block, measure(block.curves, radius)
 
 
 def area(groups: list[RunGroup]) -> pd.DataFrame:
@@ -71,11 +144,14 @@ def area(groups: list[RunGroup]) -> pd.DataFrame:
         for curve in (curve for block in group.blocks for curve in block.curves):
             trapezoids, steps = areas(list(curve.correct), share(curve.hits, curve.n))
             rows.append(
-                _names(group, curve)
-                | {"max_eps": max(curve.correct), "n": curve.n}
-                | {"area": trapezoids, "area_lower": steps}
-                | {"all_attacks": not any(map(curve.thinly_covered, curve.correct))}
-                | _context(group, curve)
+                _finished(
+                    _names(group, curve)
+                    | {"max_eps": max(curve.correct), "n": curve.n}
+                    | {"area": trapezoids, "area_lower": steps}
+                    | {"all_attacks": not any(map(curve.thinly_covered, curve.correct))},
+                    group,
+                    curve,
+                )
             )
     return pd.DataFrame(rows)
 
@@ -93,40 +169,34 @@ def class_accuracy(group: RunGroup, curve: Curve) -> pd.DataFrame:
     sizes = np.tile(sizes, len(radii))
     low, high = wilson(hits, sizes)
     return pd.DataFrame(
-        _names(group, curve)
-        | {"eps": np.repeat(radii, len(classes)), "label": np.tile(classes, len(radii))}
-        | {"class": names * len(radii), "n": sizes}
-        | {"accuracy": share(hits, sizes), "ci_low": low, "ci_high": high}
-        | {"all_attacks": np.repeat([not curve.thinly_covered(r) for r in radii], len(classes))}
-        | _context(group, curve)
+        _finished(
+            _names(group, curve)
+            | {"eps": np.repeat(radii, len(classes)), "label": np.tile(classes, len(radii))}
+            | {"class": names * len(radii), "n": sizes}
+            | {"accuracy": share(hits, sizes), "ci_low": low, "ci_high": high}
+            | {
+                "all_attacks": np.repeat([not curve.thinly_covered(r) for r in radii], len(classes))
+            },
+            group,
+            curve,
+        )
     )
 
 
-def class_name(manifest: Manifest, label: int) -> str:
-    names = manifest.classes or []
-    return names[label] if 0 <= label < len(names) else str(label)
-
-
 def comparisons(groups: list[RunGroup]) -> pd.DataFrame:
-    rows = [
-        (
-            *(one.a.model.label, one.b.model.label, block.attack, group.dataset, group.norm),
-            *(radius, one.a.n, one.a.correct[radius].mean(), one.b.correct[radius].mean()),
-            *(one.difference, *one.interval, one.only_a, one.only_b),
-            *(one.p_value, one.p_holm, one.significant),
-            not (one.a.failed_at(radius) or one.b.failed_at(radius)),
-            " ".join(
-                f"{c.model.label}: {failures(c.failed)}"
-                for c in (one.a, one.b)
-                if c.failed_at(radius)
-            ),
-        )
-        for group in groups
-        for block in group.blocks
-        for radius in block.radii
-        for one in compare(block, radius)
-    ]
-    return pd.DataFrame(rows, columns=COMPARISON_COLUMNS)
+    parts = []
+    for names, block, scores in _columns(groups):
+        if (pairs := all_pairs(scores)) is not None:
+            failed = {
+                one.model.label: f"{one.model.label}: {failures(checks)} " if checks else ""
+                for one in block.curves
+                for checks in [one.failed_at(names["eps"])]
+            }
+            both = pairs["model_a"].map(failed) + pairs["model_b"].map(failed)
+            parts.append(pairs.assign(**names, failed_checks=both.str.strip())[COMPARISON_COLUMNS])
+    return (
+        pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=COMPARISON_COLUMNS)
+    )
 
 
 def _run_rows(group: RunGroup, curve: Curve) -> list[Row]:
@@ -135,21 +205,26 @@ def _run_rows(group: RunGroup, curve: Curve) -> list[Row]:
     medians = zip(
         ("median_distance", "median_distance_if_correct"), curve.median_distances(), strict=True
     )
-    rest = dict(medians)
+    rejected = np.nan if curve.rejected is None else share(curve.rejected.sum(), curve.n)
+    rest = dict(medians) | {"clean_rejected": float(rejected)}
     rows = []
-    for radius in radii_of(run):
+    for radius in (one for one in radii_of(run) if one in curve.correct):
         reached = curve.reached[radius] if curve.targeted else np.empty(0, bool)
         hits, eligible = reached.sum(), len(reached)
         low, high = wilson(hits, eligible)
         rows.append(
-            _accuracy(group, curve, radius)
-            | {"targeted_success": float(share(hits, eligible))}
-            | passes
-            | {"target": run.manifest.target, "targeted_n": eligible}
-            | {"targeted_left_out": curve.n - eligible if curve.targeted else 0}
-            | {"targeted_ci_low": float(low), "targeted_ci_high": float(high)}
-            | rest
-            | _context(group, curve, radius)
+            _finished(
+                _accuracy(group, curve, radius)
+                | {"targeted_success": float(share(hits, eligible))}
+                | passes
+                | {"target": run.manifest.target, "targeted_n": eligible}
+                | {"targeted_left_out": curve.n - eligible if curve.targeted else 0}
+                | {"targeted_ci_low": float(low), "targeted_ci_high": float(high)}
+                | rest,
+                group,
+                curve,
+                radius,
+            )
         )
     return rows
 
@@ -171,9 +246,10 @@ def _accuracy(group: RunGroup, curve: Curve, radius: float) -> Row:
     }
 
 
-def _context(group: RunGroup, curve: Curve, radius: float | None = None) -> Row:
+def _finished(row: Row, group: RunGroup, curve: Curve, radius: float | None = None) -> Row:
+    """With the columns that all sheets end in, and the model's tags."""
     failed = curve.failed if radius is None else curve.failed_at(radius)
-    return {
+    row = row | {
         "attacks_run": group.attack_names(curve),
         "dataset": group.dataset,
         "complete": not curve.missing,
@@ -182,4 +258,6 @@ def _context(group: RunGroup, curve: Curve, radius: float | None = None) -> Row:
         "reliable": not failed,
         "failed_checks": failures(failed),
         "outdated": "outdated" in marks_of([curve]),
+        "attack_title": curve.title,
     }
+    return _with(row, curve.model.tags, "tag_")

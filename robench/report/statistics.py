@@ -23,18 +23,31 @@ def wilson(hits: ArrayLike, total: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     return np.clip(centre - reach, 0, rate), np.clip(centre + reach, rate, 1)
 
 
-def paired_interval(only_a: int, only_b: int, total: int) -> tuple[float, float]:
+def paired_interval(only_a: ArrayLike, only_b: ArrayLike, total: int) -> tuple[np.ndarray, ...]:
     """For a difference of shares on the same images: Wald's, with one more image won by each."""
-    a, b = (only_a + 1) / (total + 2), (only_b + 1) / (total + 2)
+    a, b = np.add(only_a, 1) / (total + 2), np.add(only_b, 1) / (total + 2)
     reach = Z * ((a + b - (a - b) ** 2) / (total + 2)) ** 0.5
-    return max(a - b - reach, -1), min(a - b + reach, 1)
+    return np.maximum(a - b - reach, -1), np.minimum(a - b + reach, 1)
 
 
-def mcnemar(only_a: int, only_b: int) -> float:
+def mcnemar(only_a: ArrayLike, only_b: ArrayLike) -> np.ndarray:
     """The exact two-sided p-value, from the images that just one of two models gets right."""
     from scipy.special import bdtr  # slow to import, and a report on one model never needs it
 
-    return min(1.0, 2 * float(bdtr(min(only_a, only_b), only_a + only_b, 0.5)))
+    return np.minimum(1, 2 * bdtr(np.minimum(only_a, only_b), np.add(only_a, only_b), 0.5))
+
+
+def t_test(a: np.ndarray, b: np.ndarray) -> float:
+    """Welch's two-sided p-value. A single value is taken to spread as the other side does."""
+    from scipy.special import stdtr  # scipy.stats would take longer to import than a whole report
+
+    sizes = np.array([len(a), len(b)])
+    errors = np.array([(a if len(a) > 1 else b).var(ddof=1), (b if len(b) > 1 else a).var(ddof=1)])
+    errors /= sizes
+    freedom = sizes.max() - 1
+    if sizes.min() > 1:
+        freedom = errors.sum() ** 2 / (errors**2 / (sizes - 1)).sum()
+    return float(2 * stdtr(freedom, -abs(a.mean() - b.mean()) / errors.sum() ** 0.5))
 
 
 def holm(p_values: ArrayLike) -> np.ndarray:

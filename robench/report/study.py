@@ -1,5 +1,6 @@
 """Runs sorted into what may be shown side by side."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +19,7 @@ from robench.report.curves import (
     worst_case,
 )
 from robench.report.flags import bearing_checks
-from robench.report.naming import attack_labels, data_labels, model_labels, with_target
+from robench.report.naming import attack_labels, data_labels, natural, shown_models, with_target
 from robench.spec.errors import RobenchError
 from robench.spec.norms import norm_symbol
 from robench.store import Run
@@ -51,6 +52,36 @@ class RunGroup:
     def title(self) -> str:
         return f"{self.dataset}, {norm_symbol(self.norm)}"
 
+    @property
+    def data_hash(self) -> str:
+        return str(self.curves[0].manifest.data["hash"])
+
+    @property
+    def size(self) -> int:
+        return int(self.curves[0].manifest.data["n"])
+
+    @property
+    def images(self) -> str:
+        """In prose."""
+        split = self.curves[0].manifest.data.get("split")
+        return f"{self.size:,} {f'{split} ' if split else ''}images of {self.dataset}"
+
+    @cached_property
+    def radii(self) -> list[float]:
+        """Without 0, unless there is no other."""
+        return sorted({radius for one in self.curves for radius in one.correct} - {0}) or [0.0]
+
+    @cached_property
+    def shared_radii(self) -> list[float]:
+        """Those that the most models have."""
+        counts = {r: sum(r in curve.correct for curve in self.worst) for r in self.radii}
+        return [radius for radius in self.radii if counts[radius] == max(counts.values())]
+
+    @cached_property
+    def seeded(self) -> bool:
+        """Whether any row pools several seeds."""
+        return len({curve.model.row for curve in self.worst}) < len(self.worst)
+
     @cached_property
     def direct(self) -> list[Curve]:
         return [curve for curve in self.curves if not curve.manifest.source]
@@ -64,7 +95,7 @@ class RunGroup:
     @cached_property
     def by_attack(self) -> list[Block]:
         return [
-            Block(same[0].attack, with_target(same[0].attack, same[0].manifest), same)
+            Block(same[0].attack, same[0].title, same)
             for same in grouped(self.direct, lambda curve: (curve.attacks, curve.attack))
         ]
 
@@ -73,7 +104,7 @@ class RunGroup:
         """The headline first: the worst case, unless a single attack's table says the same."""
         if len(self.by_attack) == 1 and not self.transfers and all(map(self._plain, self.worst)):
             return self.by_attack
-        names = {self.attack_names(curve) for curve in self.worst}
+        names = {self.attack_names(curve, titles=True) for curve in self.worst}
         over = names.pop() if len(names) == 1 else "each model's attacks"
         return [Block(WORST_CASE, f"{WORST_CASE} over {over}", self.worst), *self.by_attack]
 
@@ -98,12 +129,13 @@ class RunGroup:
         same = [key for key in self.models if key[1] == source[1]]
         return self.models[max(same, key=lambda key: key[0] == source[0])]
 
-    def attack_names(self, curve: Curve) -> str:
-        names = {
-            ("transferred " if one.manifest.source else "") + with_target(one.attack, one.manifest)
+    def attack_names(self, curve: Curve, titles: bool = False) -> str:
+        names = [
+            ("transferred " if one.manifest.source else "")
+            + (one.title if titles else with_target(one.attack, one.manifest))
             for one in curve.parts or [curve]
-        }
-        return ", ".join(sorted(names))
+        ]
+        return ", ".join(dict.fromkeys(names if titles else sorted(names)))
 
     def _plain(self, worst: Curve) -> bool:
         own = [curve for curve in self.curves if curve.model is worst.model]
@@ -114,21 +146,45 @@ def arrange(runs: Sequence[Run]) -> list[RunGroup]:
     if not runs:
         raise RobenchError("There are no runs to report.")
     manifests = [run.manifest for run in runs]
-    models = {key: ShownModel(label, key[1]) for key, label in model_labels(manifests).items()}
+    models = shown_models(manifests)
     datasets, checks = data_labels(manifests), bearing_checks(runs)
-    sets = [
-        [
-            run_curve(run, models[model_key(run.manifest.model)], label, checks[id(run)])
-            for run, label in zip(same, attack_labels(same), strict=True)
+    sets = []
+    for same in grouped(runs, lambda run: (run.manifest.data["hash"], run.manifest.norm)):
+        names = zip(same, attack_labels(same), attack_labels(same, titles=True), strict=True)
+        curves = [
+            run_curve(run, models[model_key(run.manifest.model)], label, title, checks[id(run)])
+            for run, label, title in names
         ]
-        for same in grouped(runs, lambda run: (run.manifest.data["hash"], run.manifest.norm))
-    ]
+        sets.append(_in_order(curves, list(models.values())))
     everything, groups = [curve for curves in sets for curve in curves], []
     for curves in sets:
         here, worst, first = set(curves), [], curves[0].manifest
-        for own, *_ in grouped(curves, lambda curve: curve.model):
+        for own in filter(None, map({one.model: one for one in curves}.get, models.values())):
             parts = [one for one in curves if one.model.hash == own.model.hash]
             related = [one for one in everything if subject(one.manifest) == subject(own.manifest)]
             worst.append(worst_case(own.model, parts, [c for c in related if c not in here]))
         groups.append(RunGroup(datasets[first.data["hash"]], first.norm, curves, worst, models))
     return groups
+
+
+def principal(groups: list[RunGroup]) -> list[RunGroup]:
+    """Without trials on a part of the images that their models have met in full."""
+
+    def within(part: RunGroup, whole: RunGroup) -> bool:
+        images = {curve.model: curve.images for curve in whole.worst}
+        return (part.norm == whole.norm and part.size < whole.size) and all(
+            one.model in images and np.isin(one.images, images[one.model]).all()
+            for one in part.worst
+        )
+
+    return [group for group in groups if not any(within(group, other) for other in groups)]
+
+
+def _in_order(curves: list[Curve], models: list[ShownModel]) -> list[Curve]:
+    """Attacks as first met, except that those of a sweep go by their numbers."""
+    kinds = [re.sub(r"\d+(\.\d+)?", "", curve.title) for curve in curves]
+    keys = {
+        curve: (kinds.index(kind), natural(curve.title), models.index(curve.model))
+        for curve, kind in zip(curves, kinds, strict=True)
+    }
+    return sorted(curves, key=lambda curve: keys[curve])

@@ -1,178 +1,287 @@
-"""Tables as people read them, in no particular format yet."""
+"""Which tables there are: the paper's main one, and the details."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from robench.report import caveats
-from robench.report.comparisons import leaders, like_for_like
-from robench.report.curves import WORST_CASE, Curve
-from robench.report.sheets import class_accuracy
-from robench.report.statistics import areas, share, wilson
-from robench.report.study import Block, RunGroup
+from robench.report.curves import WORST_CASE, Curve, grouped
+from robench.report.naming import class_name, length
+from robench.report.scores import Score, accuracies, rate, successes, union
+from robench.report.statistics import areas, share
+from robench.report.study import Block, RunGroup, principal
+from robench.report.tabulation import Column, Section, Table, tabulate
 from robench.spec.attack import spec_of
+from robench.spec.norms import norm_symbol
 from robench.spec.radii import GREY_LEVELS, in_grey_levels, radius_labels
 
 MAX_CLASSES = 10
+TARGETED_NOTE = "An untargeted attack may leave less accuracy than a targeted one."
 
 
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    interval: str = ""
-    bold: bool = False
-    mark: str = ""
+def main_tables(groups: list[RunGroup], corruptions: pd.DataFrame | None = None) -> list[Table]:
+    """The one table of a paper, and the success of any targeted attacks."""
+    groups = principal(groups)
+    sets = grouped(groups, lambda group: group.data_hash)
+    first, notes = groups[0], []
+    if len({group.norm for group in groups}) > 1:
+        sections = [_by_norm(same) for same in sets]
+        what = "in the worst case for each norm"
+        if any(column.heading == "Union" for one in sections for column in one.columns):
+            notes.append("Union: the images that withstand the attacks in all these norms.")
+    elif all(len(group.radii) == 1 for group in groups):
+        sections = [_by_attack(group) for group in groups]
+        what = f"under {norm_symbol(first.norm)} attacks"
+        if len({group.radii[0] for group in groups}) == 1:
+            what += f" with ε = {length(first.radii[0], first.norm)}"
+        else:
+            named = zip(sections, groups, strict=True)
+            sections = [replace(s, name=f"{s.name}, {_headings(g)[g.radii[0]]}") for s, g in named]
+    else:
+        sections = [_by_radius(group, group.blocks[0]) for group in groups]
+        titles = {group.blocks[0].title for group in groups}
+        what = f"by {norm_symbol(first.norm)} radius: "
+        what += titles.pop() if len(titles) == 1 else WORST_CASE
+    for section in sections:
+        section.columns[1:1] = _rejection(section.curves)
+        section.columns.extend(_corruptions(section.curves, corruptions))
+    if len(sets) > 1:
+        sections = [
+            replace(one, columns=[*one.columns, *_sizes(one.curves, True)]) for one in sections
+        ]
+    else:
+        sections[0].columns.extend(_sizes(sections[0].curves))
+    where = f" on {first.images}" if len(sets) == 1 else ""
+    shown = [
+        c for group in groups for c in (group.curves if what.startswith("under") else group.worst)
+    ]
+    notes += _worst_case_notes(groups) + _legend(shown)
+    main = tabulate("main", f"Accuracy (%){where} {what}.", sections, list(dict.fromkeys(notes)))
+    return [main, *(table for group in groups for table in _success_tables(group))]
 
 
-@dataclass(frozen=True)
-class Table:
-    caption: str
-    header: list[str]
-    rows: list[list[Cell]]  # each starts with its model
-    notes: list[str]
-
-
-Column = tuple[str, list[Cell]]
-NOT_RUN = Cell("-")
-BOLD_NOTE = (
-    "Bold: the best in its column and those not significantly worse (exact McNemar test, "
-    "Holm-corrected, 5% level)."
-)
-
-
-def result_tables(groups: list[RunGroup]) -> list[Table]:
+def detail_tables(group: RunGroup, each_seed: bool = False) -> list[Table]:
+    """At one radius, all attacks side by side. At several, the worst case and then each attack."""
+    if len(group.radii) == 1:
+        section = _by_attack(group)
+        for block in group.by_attack:
+            section.columns.extend(_medians(group, block, f"Median, {block.title}"))
+        notes = _worst_case_notes([group]) + _legend(group.curves)
+        drafts = [("attacks", _headings(group)[group.radii[0]], section, notes)]
+    else:
+        drafts = []
+        for block in group.blocks:
+            section, headline = _by_radius(group, block), block is group.blocks[0]
+            section.columns.extend(_area(block) + _medians(group, block, "Median"))
+            notes = _worst_case_notes([group]) * headline + _legend(block.curves)
+            drafts.append((block.attack, block.title, section, notes))
     tables = []
+    for key, title, section, notes in drafts:
+        section.columns[1:1] = _rejection(section.curves)
+        section.columns.extend(_sizes(section.curves))
+        notes = [*_explained(section), *notes]
+        tables.append(
+            tabulate(key, _caption("Accuracy", title, group), [section], notes, each_seed)
+        )
+    return tables
+
+
+def terminal_tables(groups: list[RunGroup]) -> list[Table]:
+    tables = [one for group in groups for one in detail_tables(group) + _success_tables(group)]
+    several_norms = len({group.data_hash for group in groups}) < len(groups)
+    return main_tables(groups)[:1] + tables if several_norms else tables
+
+
+def appendix_tables(groups: list[RunGroup]) -> list[Table]:
+    tables, main = [], principal(groups)
     for group in groups:
-        tables += [_accuracy_table(group, block) for block in group.blocks]
-        tables += [_success_table(group, one) for one in group.by_attack if one.curves[0].targeted]
+        tables += detail_tables(group)
+        if group.seeded:
+            tables.append(replace(detail_tables(group, each_seed=True)[0], key="seeds"))
+        tables += [] if group in main else _success_tables(group)
     return tables
 
 
 def class_tables(groups: list[RunGroup]) -> list[Table]:
-    return [_class_table(group) for group in groups if any(one.n for one in group.worst)]
+    return [_class_table(one) for one in principal(groups) if any(curve.n for curve in one.worst)]
 
 
-def percent(value: float | np.ndarray) -> str:
-    return "n/a" if np.isnan(value) else f"{100 * value:.1f}"
-
-
-def _accuracy_table(group: RunGroup, block: Block) -> Table:
-    curves, columns = block.curves, []
-    for radius, heading in zip(block.radii, _headings(group, block), strict=True):
-        best = leaders(block, radius)
-        cells = [
-            _rate(one.correct[radius], one in best, _mark(one, [radius]))
-            if radius in one.correct
-            else NOT_RUN
-            for one in curves
-        ]
-        columns.append((heading, cells))
-    notes = [BOLD_NOTE] if any(cell.bold for _, cells in columns for cell in cells) else []
-    if notes and any(curve.failed or curve.missing for curve in curves):
-        notes.append("Unreliable and partial results do not compete for the best.")
-    if len(block.radii) > 2:
-        columns.append(("Area", [_area(curve, block.radii) for curve in curves]))
-        notes.append("Area: mean accuracy from clean to the largest radius, by trapezoids.")
-    if block.attack != WORST_CASE and spec_of(curves[0].manifest.attack).finds_distances:
-        columns.append(("Median", [_median(curve, group.norm, block.radii) for curve in curves]))
-        notes.append(
-            "Median: the smallest perturbation found, over all images, with 0 for those wrong "
-            "when clean and infinity for those never broken."
-        )
-    if any(curve.targeted for curve in curves):
-        notes.append("An untargeted attack may leave less accuracy than a targeted one.")
-    if block.attack == WORST_CASE:
-        notes.append("An image counts only if no attack broke it at that radius or a smaller one.")
-        notes += caveats.worst_case_notes(group)
-    if not all(like_for_like(block, radius) for radius in block.radii):
-        notes.append("No best is marked at a radius where the models' attacks or images differ.")
-    caption = f"Accuracy (%) with 95% Wilson intervals: {block.title}; {group.title}"
-    return _table(caption, curves, [curve.n for curve in curves], columns, notes)
-
-
-def _success_table(group: RunGroup, block: Block) -> Table:
-    curves = block.curves
+def _by_attack(group: RunGroup) -> Section:
+    radius = group.radii[0]
+    # The worst case comes last, where papers have it.
+    blocks = sorted(group.blocks, key=lambda block: block.attack == WORST_CASE)
     columns = [
-        (name, [_rate(one.reached[radius]) if radius in one.reached else NOT_RUN for one in curves])
-        for radius, name in zip(block.radii, _headings(group, block), strict=True)
+        Column(
+            "Worst case" if one.attack == WORST_CASE else one.title, accuracies(one.curves, radius)
+        )
+        for one in blocks
+        if radius
     ]
-    sizes = [len(curve.reached[0]) for curve in curves]
-    left_out = [Cell(f"{curve.n - n:,}") for curve, n in zip(curves, sizes, strict=True)]
-    caption = f"Targeted success (%) with 95% Wilson intervals: {block.title}; {group.title}"
-    note = "Success is the share predicted as their target; images labelled as it are left out."
-    return _table(caption, curves, sizes, [*columns, ("Left out", left_out)], [note])
+    return Section(
+        group.dataset, group.worst, [Column("Clean", accuracies(group.worst, 0)), *columns]
+    )
+
+
+def _by_radius(group: RunGroup, block: Block) -> Section:
+    headings = _headings(group)
+    columns = [Column(headings[radius], accuracies(block.curves, radius)) for radius in block.radii]
+    return Section(group.dataset, block.curves, columns)
+
+
+def _by_norm(groups: list[RunGroup]) -> Section:
+    """For the same images. Each norm is at the largest radius that the most models share."""
+    curves = [curve for group in groups for curve in group.worst]
+    fullest = [max(same, key=lambda one: one.n) for same in grouped(curves, lambda one: one.model)]
+    columns = []
+    for group in groups:
+        radius = group.shared_radii[-1]
+        heading = f"{norm_symbol(group.norm)} {_headings(group)[radius]}"
+        columns.append(Column(heading, accuracies(group.worst, radius)))
+    if len(columns) > 1 and (together := union([column.scores for column in columns])):
+        columns.append(Column("Union", together))
+    return Section(groups[0].dataset, curves, [Column("Clean", accuracies(fullest, 0)), *columns])
+
+
+def _success_tables(group: RunGroup) -> list[Table]:
+    tables = []
+    for block in (one for one in group.by_attack if one.curves[0].targeted):
+        curves, headings = block.curves, _headings(group)
+        columns = [Column(headings[r], successes(curves, r), lowest_wins=True) for r in block.radii]
+        columns[0] = Column("Clean", [rate(one.model, one.reached[0]) for one in curves])
+        left_out = [Score(one.model, one.n - len(one.reached[0])) for one in curves]
+        columns += [Column("Left out", left_out, text=_count)] * any(one.value for one in left_out)
+        note = "Success is the share predicted as their target; images labelled as it are left out."
+        section = Section(group.dataset, curves, columns + _sizes(curves))
+        caption = _caption("Targeted success", block.title, group)
+        tables.append(tabulate("success", caption, [section], [note, *_legend(curves)]))
+    return tables
 
 
 def _class_table(group: RunGroup) -> Table:
     block = group.blocks[0]
     curves = [curve for curve in block.curves if curve.n]
-    # The largest of the radii that the most models share, and clean only if there is no other.
-    radius = max(block.radii, key=lambda r: (r > 0, sum(r in one.correct for one in curves), r))
-    sheets = [class_accuracy(group, curve) for curve in curves]
-    sheets = [sheet[sheet["eps"] == radius].set_index("label") for sheet in sheets]
-    classes = pd.concat(sheets).groupby("label").agg({"accuracy": "mean", "class": "first"})
-    weakest = classes.nsmallest(MAX_CLASSES, "accuracy")
-    columns = [
-        (
-            name,
-            [
-                Cell(percent(sheet["accuracy"][label]), mark=_mark(curve, [radius]))
-                if label in sheet.index
-                else NOT_RUN
-                for curve, sheet in zip(curves, sheets, strict=True)
-            ],
-        )
-        for label, name in zip(weakest.index, weakest["class"], strict=True)
-    ]
-    heading = _headings(group, block)[block.radii.index(radius)]
-    caption = f"Accuracy (%) per class, weakest first, at {heading}: {block.title}; {group.title}"
-    notes = caveats.worst_case_notes(group)
+
+    def by_class(radius: float) -> pd.DataFrame:
+        there = [curve for curve in curves if radius in curve.correct]
+        return pd.DataFrame([pd.Series(c.correct[radius]).groupby(c.labels).mean() for c in there])
+
+    # Where classes differ most. If they differ at no radius, then perhaps when clean.
+    spread = {r: by_class(r).var(axis=1, ddof=0).mean() for r in [*group.shared_radii[::-1], 0.0]}
+    radius = max(spread, key=lambda r: (r > 0 and spread[r] > 0, spread[r]))
+    classes = by_class(radius).mean()
+    scores = list(
+        zip([c for c in curves if radius in c.correct], accuracies(curves, radius), strict=True)
+    )
+    columns = {}
+    for label in classes.nsmallest(MAX_CLASSES).index:
+        name = class_name(curves[0].manifest, label)
+        columns[f"{name} ({label})" if name in columns else name] = [
+            replace(
+                score,
+                value=own.mean(),
+                verdicts=None,
+                test=None,
+                unreliable=score.unreliable and own.any(),
+            )
+            for curve, score in scores
+            if len(own := curve.correct[radius][curve.labels == label])
+        ]
+    notes = _legend(curves)
     if len(classes) > MAX_CLASSES:
         notes.append(f"These are {MAX_CLASSES} of {len(classes):,} classes; per_class.csv has all.")
-    return _table(caption, curves, [curve.n for curve in curves], columns, notes)
+    title = f"per class, weakest first, at {_headings(group)[radius]}, {block.title}"
+    section = Section(group.dataset, curves, [Column(*one) for one in columns.items()])
+    return tabulate("classes", _caption("Accuracy", title, group), [section], notes)
 
 
-def _table(
-    caption: str, curves: list[Curve], sizes: list[int], columns: list[Column], notes: list[str]
-) -> Table:
-    if any(cell.mark for _, cells in columns for cell in cells):
-        notes = [*notes, f"{caveats.THIN} {caveats.THIN_NOTE}"]
-    if len(set(sizes)) == 1:
-        caption += f", n = {sizes[0]:,}"
-    else:
-        columns = [*columns, ("n", [Cell(f"{n:,}") for n in sizes])]
-    columns = [("Model", [Cell(caveats.model_label(curve)) for curve in curves]), *columns]
-    rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
-    header = [heading for heading, _ in columns]
-    return Table(f"{caption}.", header, rows, notes + caveats.legend(curves))
-
-
-def _headings(group: RunGroup, block: Block) -> list[str]:
-    return ["Clean", *(f"ε={label}" for label in radius_labels(block.radii[1:], group.norm))]
-
-
-def _mark(curve: Curve, radii: list[float]) -> str:
-    return caveats.THIN if any(map(curve.thinly_covered, radii)) else ""
-
-
-def _rate(verdicts: np.ndarray, bold: bool = False, mark: str = "") -> Cell:
-    hits, total = np.count_nonzero(verdicts), len(verdicts)
-    low, high = wilson(hits, total)
-    interval = f"[{percent(low)}, {percent(high)}]" if total else ""
-    return Cell(percent(share(hits, total)), interval, bold, mark)
-
-
-def _area(curve: Curve, radii: list[float]) -> Cell:
+def _area(block: Block) -> list[Column]:
     # Areas over different radii cannot be read against each other.
-    if list(curve.correct) != radii:
-        return NOT_RUN
-    return Cell(percent(areas(radii, share(curve.hits, curve.n))[0]), mark=_mark(curve, radii))
+    scores = [
+        Score(
+            one.model,
+            areas(block.radii, share(one.hits, one.n))[0],
+            thin=any(map(one.thinly_covered, block.radii)),
+        )
+        for one in block.curves
+        if list(one.correct) == block.radii
+    ]
+    return [Column("Area", scores)] if len(block.radii) > 2 else []
 
 
-def _median(curve: Curve, norm: str, radii: list[float]) -> Cell:
-    median = curve.median_distances()[0]
-    if not np.isfinite(median):
-        return Cell("n/a" if np.isnan(median) else "∞")
-    grey = in_grey_levels(radii, norm)
-    return Cell(f"{median * GREY_LEVELS:.3g}/255" if grey else f"{median:.3g}")
+def _medians(group: RunGroup, block: Block, heading: str) -> list[Column]:
+    def text(median: float) -> str:
+        if not np.isfinite(median):
+            return "n/a" if np.isnan(median) else "∞"
+        grey = in_grey_levels(block.radii, group.norm)
+        return f"{median * GREY_LEVELS:.3g}/255" if grey else f"{median:.3g}"
+
+    if block.attack == WORST_CASE or not spec_of(block.curves[0].manifest.attack).finds_distances:
+        return []
+    return [
+        Column(heading, [Score(c.model, c.median_distances()[0]) for c in block.curves], text=text)
+    ]
+
+
+def _rejection(curves: Sequence[Curve]) -> list[Column]:
+    scores = {
+        one.model: rate(one.model, one.rejected) for one in curves if one.rejected is not None
+    }
+    return [Column("Rejected", list(scores.values()))] if scores else []
+
+
+def _corruptions(curves: Sequence[Curve], means: pd.DataFrame | None) -> list[Column]:
+    if means is None or means.empty:
+        return []
+    columns = []
+    for (dataset, complete), rows in means.groupby(["dataset", "complete"], sort=False):
+        found = dict(zip(rows["model_hash"], rows["accuracy"], strict=True))
+        models = dict.fromkeys(curve.model for curve in curves if curve.model.hash in found)
+        heading = f"{dataset}{'' if complete else ' (in part)'}"
+        columns += [Column(heading, [Score(one, found[one.hash]) for one in models])] * bool(models)
+    return columns
+
+
+def _sizes(curves: Sequence[Curve], always: bool = False) -> list[Column]:
+    """Where they are not what the caption says."""
+    sizes = {
+        curve.model: Score(curve.model, curve.n) for curve in sorted(curves, key=lambda c: -c.n)
+    }
+    usual = all(curve.n == curve.manifest.data["n"] for curve in curves)
+    return [] if usual and not always else [Column("n", list(sizes.values()), text=_count)]
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def _caption(measure: str, title: str, group: RunGroup) -> str:
+    return f"{measure} (%): {title}; {group.title}, n = {group.size:,}."
+
+
+def _headings(group: RunGroup) -> dict[float, str]:
+    labels = radius_labels(group.radii, group.norm)
+    return {r: f"ε={label}" for r, label in zip(group.radii, labels, strict=True)} | {0.0: "Clean"}
+
+
+def _explained(section: Section) -> list[str]:
+    meanings = {
+        "Area": "mean accuracy from clean to the largest radius, by trapezoids",
+        "Median": "the smallest perturbation found, over all images, with 0 for those wrong when "
+        "clean and infinity for those never broken",
+        "Rejected": "the share of clean images on which the model abstains",
+    }
+    there = {column.heading.partition(",")[0] for column in section.columns}
+    return [f"{word}: {meaning}." for word, meaning in meanings.items() if word in there]
+
+
+def _worst_case_notes(groups: list[RunGroup]) -> list[str]:
+    notes = [TARGETED_NOTE] * any(curve.targeted for group in groups for curve in group.worst)
+    if any(group.blocks[0].attack == WORST_CASE for group in groups):
+        notes.append("Worst case: an image counts only if no attack broke it within the radius.")
+    return notes + [note for group in groups for note in caveats.worst_case_notes(group)]
+
+
+def _legend(curves: Sequence[Curve]) -> list[str]:
+    return caveats.signed(caveats.legend(curves))

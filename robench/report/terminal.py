@@ -5,11 +5,12 @@ import textwrap
 import unicodedata
 from collections.abc import Sequence
 
-from robench.report.caveats import THIN, warnings
+from robench.report.caveats import THIN, UNRELIABLE, warnings
 from robench.report.escaping import one_line
 from robench.report.loading import repeat_key
-from robench.report.study import arrange
-from robench.report.tables import BOLD_NOTE, Table, result_tables
+from robench.report.study import RunGroup, arrange
+from robench.report.tables import terminal_tables
+from robench.report.tabulation import BOLD_NOTE, Table
 from robench.spec.norms import NORM_NAMES, norm_symbol
 from robench.store import Check, Run
 from robench.store.privacy import public
@@ -19,7 +20,10 @@ PLAIN = {
     **{norm_symbol(norm): norm.capitalize() for norm in NORM_NAMES},
     "ε=": "eps=",
     "∞": "inf",
+    **dict(zip("₀₁₂₃₄₅₆₇₈₉", "0123456789", strict=True)),
     THIN: "^",
+    UNRELIABLE: "!",
+    "±": "+-",
     "“": '"',
     "”": '"',
 }
@@ -36,10 +40,14 @@ def terminal_table(runs: Sequence[Run], asked: Sequence[Run] | None = None) -> s
             group.only(lambda one: repeat_key(one.manifest) in keys, radii) for group in groups
         ]
         groups = [group for group in groups if group.curves] or arrange(asked)
-    tables = result_tables(groups)
+    return tables_of(groups)
+
+
+def tables_of(groups: list[RunGroup]) -> str:
+    tables = terminal_tables(groups)
     # Warnings go last, where the eye lands.
     last = list(dict.fromkeys(note for group in groups for note in warnings(group)))
-    notes = dict.fromkeys(note for table in tables for note in table.notes)
+    notes = dict.fromkeys(note for table in tables for note in table.all_notes)
     legend = [note.replace("Bold:", "*") if note == BOLD_NOTE else note for note in notes]
     texts = ["\n".join(map(_wrap, lines)) for lines in (legend, last) if lines]
     return "\n\n".join([*map(_render, tables), *texts])
@@ -59,7 +67,10 @@ def checks_table(checks: Sequence[Check]) -> str:
 def _render(table: Table) -> str:
     """Columns that the window cannot hold go on below."""
     texts = [
-        [f"{cell.text}{'*' * cell.bold}{cell.mark} {cell.interval}".rstrip() for cell in row]
+        [
+            f"{cell.text}{'*' * cell.bold}{cell.mark} {cell.spread or cell.interval}".rstrip()
+            for cell in row
+        ]
         for row in table.rows
     ]
     names, *columns = map(_padded, zip(table.header, *texts, strict=True))

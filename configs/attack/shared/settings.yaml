@@ -15,6 +15,13 @@ loss:
   choices: {ce: cross-entropy, mse: squared-error, margin: margin, dlr: DLR}
   synonyms: {cw: margin}
   or_code: true
+  cites_for:
+    margin:
+      - key: carlini2017towards
+        authors: Nicholas Carlini, David Wagner
+        title: Towards Evaluating the Robustness of Neural Networks
+        venue: IEEE Symposium on Security and Privacy
+        year: 2017
 diversity:
   type: float
   ge: 0
