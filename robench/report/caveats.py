@@ -9,7 +9,7 @@ from robench.store import Check
 THIN, UNRELIABLE = "†", "‡"
 THIN_NOTE = "Not all of the model's attacks were run at this radius, so the figure may be too high."
 MARKS = {
-    "unreliable": "failed a check ({checks}), so the figure may be too high",
+    "unreliable": "failed a check ({checks}), so the model may seem more robust than it is",
     "partial": "not all images have been evaluated yet",
     "outdated": "made by an earlier version of the attack",
 }

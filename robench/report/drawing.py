@@ -20,10 +20,10 @@ from robench.report.caveats import THIN, UNRELIABLE
 from robench.report.escaping import code_point, one_line
 from robench.report.plots import Heatmap, Line, Plot
 
-WIDTH, LEFT, RIGHT, PLOT_HEIGHT, AXIS_LABELS = 3.3, 0.46, 0.1, 1.85, 0.38
+WIDTH, LEFT, RIGHT, PLOT_HEIGHT, AXIS_LABELS = 3.17, 0.46, 0.1, 1.85, 0.38
 FONT, SMALL, LARGE = "DejaVu Sans", 6.5, 8
 ROW = 0.115  # of small text
-CHARACTER = 0.056  # a generous mean width, in small text
+CHARACTER = 0.055  # a generous mean width, in small text
 DPI = 300
 COLOURS = ["#0072b2", "#d55e00", "#000000", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
 COLOURS += ["#882255", "#999933", "#332288", "#777777", "#8c510a"]
@@ -167,7 +167,7 @@ def _draw_bars(axes: Axes, plot: Plot, names: list[str]) -> list[Patch]:
                 )
     axes.set(xlim=(0, 112), xticks=range(0, 101, 20), ylim=(len(names) - 0.5, -0.5))
     axes.set_yticks(range(len(names)), names, **_font())
-    axes.tick_params("y", length=0)
+    axes.tick_params("y", length=0, pad=3)
     axes.grid(axis="x", color="0.9", linewidth=0.5)
     return [Patch(color=colour) for colour in colours]
 

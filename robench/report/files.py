@@ -71,7 +71,7 @@ def _contents(
         "table.md": markdown_tables(main),
         "table.tex": latex_tables(main, intervals=False),
         "appendix.md": markdown_tables(appendix),
-        "appendix.tex": latex_tables(appendix, "tab:appendix-"),
+        "appendix.tex": latex_tables(appendix, "tab:robench-appendix-"),
         "area.csv": csv(sheets.area(groups)),
         "per_class.csv": csv(sheets.per_class(groups)),
         "per_class.md": markdown_tables(classes),

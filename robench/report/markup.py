@@ -18,7 +18,7 @@ LATEX_HEAD = r"""% Needs booktabs. With graphicx, a table that is too wide shrin
 FLOATS_AT_ONCE = 12  # LaTeX can hold back only so many
 
 
-def latex_tables(tables: list[Table], prefix: str = "tab:", intervals: bool = True) -> str:
+def latex_tables(tables: list[Table], prefix: str = "tab:robench-", intervals: bool = True) -> str:
     floats, seen = [], Counter[str]()
     for table in tables:
         key = re.sub(r"[^a-z0-9]+", "-", table.key.lower()).strip("-")

@@ -141,7 +141,7 @@ def _settings(manifest: Manifest) -> Text:
                     ),
                 ]
             )
-    joints = [", with ", *[", "] * (len(phrases) - 2), " and "]
+    joints = [", run with ", *[", "] * (len(phrases) - 2), " and "]
     return [part for joint, one in zip(joints, phrases, strict=False) for part in (joint, *one)]
 
 

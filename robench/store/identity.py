@@ -39,8 +39,10 @@ def superseded(manifests: Sequence[Manifest]) -> list[Manifest]:
     def changed(manifest: Manifest) -> bool:
         own = manifest.model
         if not own.get("origin"):
-            # Format 1. Only the same command typed again shows that it was the same checkpoint.
-            again = versions[own["name"], manifest.command] if manifest.command else [own]
+            if manifest.format_version > 1 or not manifest.command:
+                return False
+            # In format 1, only the same command typed again shows that it was the same checkpoint.
+            again = versions[own["name"], manifest.command]
             if later := [one for one in again if one.get("origin")]:
                 return all(one["weights_hash"] != own["weights_hash"] for one in later)
             return again[-1]["hash"] != own["hash"]
