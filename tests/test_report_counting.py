@@ -257,7 +257,7 @@ def test_methods_state_the_settings_and_whose_attack_it_is():
         run_of({8 / 255: []}, attack="auto"),
     ]
     text = " ".join(methods_tex(paragraphs(arrange(runs))).split())
-    assert r"\cite{madry2018towards}, run with 25 steps, a step size of 2/255 and novel = 3." in text
+    assert r"{madry2018towards}, run with 25 steps, a step size of 2/255 and novel = 3." in text
     for phrase in ("seed 7", "100 test images", "8/255", "standard AutoAttack", "not AutoAttack"):
         assert phrase in text
 

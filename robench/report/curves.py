@@ -31,7 +31,8 @@ class ShownModel:
     row: str = ""  # in tables and figures; the same for models that differ only in their seed
 
     def shown(self, each_seed: bool) -> str:
-        return self.label if each_seed else self.row
+        pooled = each_seed and "seed" in self.tags and self.row != self.label
+        return f"{self.row}, seed={self.tags['seed']}" if pooled else self.row
 
 
 @dataclass(frozen=True, eq=False)

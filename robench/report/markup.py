@@ -4,6 +4,8 @@ import re
 import textwrap
 from collections import Counter
 
+import numpy as np
+
 from robench.report.escaping import latex, latex_file, markdown
 from robench.report.tabulation import Cell, Table
 
@@ -46,11 +48,11 @@ def _floats(table: Table, label: str, intervals: bool) -> list[str]:
         for column in zip(header, *rows, strict=True)
     ]
     names = list(range(table.names))
-    parts = [names[:]]
-    for column in range(table.names, len(widths)):
-        if parts[-1] != names and sum(widths[at] for at in [*parts[-1], column]) > TWO_COLUMNS:
-            parts.append(names[:])
-        parts[-1].append(column)
+    figures = range(table.names, len(widths))
+    for count in range(1, len(figures) + 1):  # the fewest parts, one below the other, that fit
+        parts = [names + part.tolist() for part in np.array_split(figures, count)]
+        if all(sum(widths[at] for at in part) <= TWO_COLUMNS for part in parts):
+            break
     pages: list[list[list[_Lines]]] = [[]]
     for row in rows:
         lines = sum(max(map(len, one)) for one in [header, *pages[-1], row]) + 1
@@ -69,7 +71,7 @@ def _floats(table: Table, label: str, intervals: bool) -> list[str]:
                 "\n\\par\\medskip\n".join(
                     _tabular([header, *page], part, table.names) for part in parts
                 ),
-                rf"\par\smallskip{{\footnotesize {notes}\par}}",
+                rf"\par\smallskip{{\footnotesize\raggedright {notes}\par}}",
                 rf"\end{{{environment}}}",
                 "",
             ]

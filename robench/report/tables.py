@@ -41,9 +41,9 @@ def main_tables(groups: list[RunGroup], corruptions: pd.DataFrame | None = None)
             sections = [replace(s, name=f"{s.name}, {_headings(g)[g.radii[0]]}") for s, g in named]
     else:
         sections = [_by_radius(group, group.blocks[0]) for group in groups]
-        titles = {group.blocks[0].title for group in groups}
-        what = f"by {norm_symbol(first.norm)} radius: "
-        what += titles.pop() if len(titles) == 1 else WORST_CASE
+        titles = {_under(group.blocks[0]) for group in groups}
+        what = f"by {norm_symbol(first.norm)} radius, "
+        what += titles.pop() if len(titles) == 1 else f"in the {WORST_CASE}"
     for section in sections:
         section.columns[1:1] = _rejection(section.curves)
         section.columns.extend(_corruptions(section.curves, corruptions))
@@ -69,14 +69,14 @@ def detail_tables(group: RunGroup, each_seed: bool = False) -> list[Table]:
         for block in group.by_attack:
             section.columns.extend(_medians(group, block, f"Median, {block.title}"))
         notes = _worst_case_notes([group]) + _legend(group.curves)
-        drafts = [("attacks", _headings(group)[group.radii[0]], section, notes)]
+        drafts = [("attacks", f"at {_headings(group)[group.radii[0]]}", section, notes)]
     else:
         drafts = []
         for block in group.blocks:
             section, headline = _by_radius(group, block), block is group.blocks[0]
             section.columns.extend(_area(block) + _medians(group, block, "Median"))
             notes = _worst_case_notes([group]) * headline + _legend(block.curves)
-            drafts.append((block.attack, block.title, section, notes))
+            drafts.append((block.attack, _under(block), section, notes))
     tables = []
     for key, title, section, notes in drafts:
         section.columns[1:1] = _rejection(section.curves)
@@ -101,7 +101,9 @@ def appendix_tables(groups: list[RunGroup]) -> list[Table]:
         if group.seeded:
             tables.append(replace(detail_tables(group, each_seed=True)[0], key="seeds"))
         tables += [] if group in main else _success_tables(group)
-    return tables
+    # With seeds there are no intervals to add to the main table.
+    repeated = main_tables(groups)[0].rows if main[0].seeded else None
+    return [table for table in tables if table.rows != repeated]
 
 
 def class_tables(groups: list[RunGroup]) -> list[Table]:
@@ -154,7 +156,7 @@ def _success_tables(group: RunGroup) -> list[Table]:
         columns += [Column("Left out", left_out, text=_count)] * any(one.value for one in left_out)
         note = "Success is the share predicted as their target; images labelled as it are left out."
         section = Section(group.dataset, curves, columns + _sizes(curves))
-        caption = _caption("Targeted success", block.title, group)
+        caption = _caption("Targeted success", _under(block), group)
         tables.append(tabulate("success", caption, [section], [note, *_legend(curves)]))
     return tables
 
@@ -167,9 +169,9 @@ def _class_table(group: RunGroup) -> Table:
         there = [curve for curve in curves if radius in curve.correct]
         return pd.DataFrame([pd.Series(c.correct[radius]).groupby(c.labels).mean() for c in there])
 
-    # Where classes differ most. If they differ at no radius, then perhaps when clean.
+    # Where classes differ most. If they hardly differ at any radius, then perhaps when clean.
     spread = {r: by_class(r).var(axis=1, ddof=0).mean() for r in [*group.shared_radii[::-1], 0.0]}
-    radius = max(spread, key=lambda r: (r > 0 and spread[r] > 0, spread[r]))
+    radius = max(spread, key=lambda r: (r > 0 and spread[r] > spread[0] / 10, spread[r]))
     classes = by_class(radius).mean()
     scores = list(
         zip([c for c in curves if radius in c.correct], accuracies(curves, radius), strict=True)
@@ -191,7 +193,8 @@ def _class_table(group: RunGroup) -> Table:
     notes = _legend(curves)
     if len(classes) > MAX_CLASSES:
         notes.append(f"These are {MAX_CLASSES} of {len(classes):,} classes; per_class.csv has all.")
-    title = f"per class, weakest first, at {_headings(group)[radius]}, {block.title}"
+    where = f"at {_headings(group)[radius]} {_under(block)}" if radius else "when clean"
+    title = f"per class, weakest first, {where}"
     section = Section(group.dataset, curves, [Column(*one) for one in columns.items()])
     return tabulate("classes", _caption("Accuracy", title, group), [section], notes)
 
@@ -256,8 +259,12 @@ def _count(value: float) -> str:
     return f"{value:,.0f}"
 
 
+def _under(block: Block) -> str:
+    return f"{'in the' if block.attack == WORST_CASE else 'under'} {block.title}"
+
+
 def _caption(measure: str, title: str, group: RunGroup) -> str:
-    return f"{measure} (%): {title}; {group.title}, n = {group.size:,}."
+    return f"{measure} (%) {title}; {group.title}, n = {group.size:,}."
 
 
 def _headings(group: RunGroup) -> dict[float, str]:
