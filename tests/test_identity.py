@@ -259,7 +259,9 @@ def test_one_rank_of_a_training_job_evaluates_alone(tmp_path, monkeypatch):
     assert evaluate(model, (x, y), out=tmp_path).summary["n"].tolist() == [len(x)]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(s, marks=pytest.mark.full) for s in range(2, 8))]
+)
 def test_any_sequence_of_commands_gives_what_fresh_folders_do(seed, tmp_path, monkeypatch):
     """Two classes on a linear model: BIM and PGD are exact, whichever radii they start from."""
     monkeypatch.setattr("robench.api.evaluation.refresh_report", lambda *_: None)

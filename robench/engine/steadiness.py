@@ -24,10 +24,12 @@ def judge_for(name: str, model: nn.Module, images: Tensor, sizes: BatchSizes, co
     judge, images = Judge(model, sizes=sizes), images[:2]
     if _is_random(judge, model, images[:1], cost):
         judge = replace(judge, draws=DRAWS_IF_RANDOM)
-    mixed = torch.cat([images[:1], 1 - images[-1:]])
+    mixed = torch.cat([images[:1], (1 - images[-1:]) ** 3])
     first, beside_others = (_same_draws(judge, batch) for batch in (images[[0, -1]], mixed))
     change = difference(beside_others[:1], first[:1])
-    repeatable = judge.draws == 1 or torch.equal(_same_draws(judge, images[[0, -1]]), first)
+    # A model with a generator of its own cannot be made to draw the same again.
+    repeats = range(REPEATS[1] if judge.draws > 1 and change > ROUNDING else 0)
+    repeatable = all(torch.equal(_same_draws(judge, images[[0, -1]]), first) for _ in repeats)
     if change > SLIGHT and repeatable:
         raise RobenchError(
             f"{name}'s output for an image depends on the other images in its batch, as with batch "

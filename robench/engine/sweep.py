@@ -136,7 +136,7 @@ class Sweep:
         aims = self.prepared({"image": self.everyone, "eps": torch.zeros(len(self.ids))}, "")
         radius = goal_gap(answers["logits"], aims) / attack.norm.dual(answers["gradient"])
         self._opening = self._opening if attack.starts_clean else None
-        return radius.nan_to_num(0, 0, 0).cpu().numpy()
+        return radius.nan_to_num(0, 0, 0).cpu().double().numpy()
 
     def run(
         self, attack: Attack, jobs: Rows, stage: str, restart: int = 0, exact: bool = False

@@ -51,16 +51,21 @@ def identify_models(
     manifests, found = store.manifests(), list[dict[str, Any]]()
     for pair in pairs:
         model, probe = pair.classifier, _probe(pair, device)
-        for generation in count():  # of models that differ only on the data
+        for generation in count():  # of models that only their gradients or the data tell apart
             own = {"content_hash": digest([model.hash, generation]), "probe": probe}
             stored = [one for one in manifests if _alike(one.model, own)]
             beside = [(a, b) for a, b in zip(pairs, found, strict=False) if _alike(b, own)]
-            if _answers_as_stored(pair, store, stored, device) and all(
-                _answer_alike(pair, other, device) for other, _ in beside[:1]
+            entries = [one.model for one in stored] + [entry for _, entry in beside]
+            if (
+                all(
+                    np.isclose(one["probe"]["slope"], probe["slope"], SLOPE_ROUNDING, 1e-12)
+                    for one in entries
+                )
+                and _answers_as_stored(pair, store, stored, device)
+                and all(_answer_alike(pair, other, device) for other, _ in beside[:1])
             ):
                 break
-        known = [one.model["hash"] for one in stored] + [entry["hash"] for _, entry in beside]
-        key = known[0] if known else digest(own)
+        key = entries[0]["hash"] if entries else digest(own)
         described = {name: getattr(model, name) for name in ("name", "weights_hash", "card")}
         described |= {name: getattr(model, name) for name in ("place", "tags", "reject")}
         origin = model.origin or digest([model.name, model.tags, key])
@@ -72,11 +77,8 @@ def identify_models(
 
 
 def _alike(one: dict[str, Any], own: dict[str, Any]) -> bool:
-    return (
-        one.get("content_hash") == own["content_hash"]
-        and same_behaviour(one["probe"], own["probe"])
-        and np.allclose(one["probe"]["slopes"], own["probe"]["slopes"], SLOPE_ROUNDING, 1e-12)
-    )
+    same_content = one.get("content_hash") == own["content_hash"]
+    return same_content and same_behaviour(one["probe"], own["probe"])
 
 
 def _probe_images(shape: tuple[int, ...], like: Tensor) -> Tensor:
@@ -89,7 +91,7 @@ def _probe_images(shape: tuple[int, ...], like: Tensor) -> Tensor:
 
 
 def _probe(pair: ModelOnData, device: torch.device) -> dict[str, Any]:
-    """Logits on fixed images, and the size of their gradients, which attacks depend on too."""
+    """Logits on fixed images, and the size of a gradient, which attacks depend on too."""
     model, sample = pair.classifier, spread_sample(pair, 4).to(device).images(slice(1))
     shape = (sample.shape[1], *(model.preprocessing.size or sample.shape[2:]))
     images, module = _probe_images(shape, sample), placed(model.module, device)
@@ -106,11 +108,11 @@ def _probe(pair: ModelOnData, device: torch.device) -> dict[str, Any]:
         ) from error
     with seeded(0, device):
         smooth = placed(model.surrogate, device) if model.surrogate else module
-        slopes = [_slope(smooth, image) for image in images[1:2].split(1)]
+        slope = _slope(smooth, images[1:2])
     rounded = logits.double().nan_to_num(0, 0, 0).reshape(len(images), -1)
     # Of many classes, a spread of 32 tells as much, and keeps the manifest short.
     kept = rounded[:, :: -(-rounded.shape[1] // 32)]
-    return {"shape": list(shape), "logits": kept.tolist(), "slopes": slopes}
+    return {"shape": list(shape), "logits": kept.tolist(), "slope": slope}
 
 
 def _slope(model: ModelFn, image: Tensor) -> float:
