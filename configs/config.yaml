@@ -20,9 +20,11 @@ transfer: false  # score each model's adversarial images on all the models
 export: null  # png or npz: save the adversarial images
 escalate: true  # run auto as well on a model that fails a masking check
 gallery: true  # false keeps your images out of the report
-image: null  # show: the photo; null is a bundled one
-label: null  # show: its class; null is the model's prediction
-adversarial: null  # score: a folder or array file of images made elsewhere
+x: null  # a numeric tag or attack setting for the report's x-axis, such as epoch or steps
+image: null  # a photo's path, or an image's id; null is a bundled photo, or the data's first
+label: null  # a photo's class; null is the model's prediction
+run: null  # the output folder of an evaluation
+adversarial: null  # a folder or array file of images made elsewhere
 
 hydra:
   output_subdir: null

@@ -122,6 +122,14 @@ def test_a_background_name_is_dropped_like_its_logit(load, folder):
     assert model.module.logits(torch.zeros(1, 1001)).shape == (1, 1000)
 
 
+def test_reject_names_a_logit_and_is_part_of_the_hash(load):
+    by_name, by_number = load(text(reject="eel")), load(text(reject=2))
+    assert by_name.reject == by_number.reject == 2 and by_name.hash == by_number.hash != load().hash
+    unlisted = load(text(classes="[cat, dog]", reject=2))
+    assert (unlisted.reject, unlisted.classes.names) == (2, ("cat", "dog", "reject"))
+    assert load(text(without="classes", reject=0)).reject == 0 and load().reject is None
+
+
 def test_a_factory_may_load_its_own_weights(load):
     assert load(text(factory="net.py:trained", weights="null")).weights_hash == load().weights_hash
 
@@ -168,6 +176,10 @@ MISTAKES = [
     (text(mean="[.nan, 0.4, 0.3]"), "a number for each channel"),
     (text(mean="[0.5, 0.4]"), "mean has 2 values"),
     (text(std=0), "above 0"),
+    (text(reject="fox"), "Unknown class"),
+    (text(reject=4), "no class 4"),
+    (text(reject=-1), "a logit's number"),
+    (text(without="classes", reject="eel"), "needs `classes`"),
     (text(channels=1), "channels is 1"),
     (text(crop="224x224"), "whole number"),
     (text(interpolation="cubic"), "Did you mean 'bicubic'"),
@@ -302,7 +314,7 @@ def test_documented_cards(documented, card, request):
 
 
 def test_documented_python(documented):
-    (code,) = [content for name, content in doc_blocks() if not name]
+    (code,) = [content for name, content in doc_blocks() if not name and "import" in content]
     scope = {}
     exec(code, scope)
     assert scope["inline"].name == "unnormalised"

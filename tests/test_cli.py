@@ -13,6 +13,7 @@ from PIL import Image
 from toys import card
 
 from robench.cli import run
+from robench.models import load_model
 from robench.report import load_runs
 from robench.spec.presets import CONFIGS, PACKAGE
 
@@ -162,6 +163,27 @@ def test_a_multirun_finds_configs_of_ones_own(tmp_path):
     assert len(summary("-m", "-cd", "mine", "-cn", "paper", "attack=pgd3,fgsm")) == 2
 
 
+@pytest.mark.parametrize(
+    ("command", "own", "foreign"),
+    [("", "transfer:", "image:"), ("show", "run:", "export:"), ("score", "adversarial:", "label:")],
+)
+def test_each_command_has_its_own_help(command, own, foreign, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run([*command.split(), "--help"])
+    shown = capsys.readouterr().out
+    assert f"usage: robench {command}" in shown and own in shown and foreign not in shown
+
+
+def test_show_takes_an_image_of_a_data_set(capsys):
+    sample = np.load(PACKAGE / "bundled" / "fashion_mnist_sample.npz")
+    np.savez("some.npz", images=sample["images"][:5], labels=sample["labels"][:5])
+    name = load_model("fashion_standard").classes.names[sample["labels"][3]]
+    for data in ([], ["dataset=arrays", "dataset.path=some.npz", "dataset.logits=subset"]):
+        assert run(["show", "model=fashion_standard", *data, "image=3", "eps=64"]) == 0
+        _, image, before, after, _ = capsys.readouterr().out.splitlines()
+        assert name in image and name in before and name not in after
+
+
 def test_slurm_config_composes(capsys):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     assert (
@@ -238,8 +260,8 @@ def test_export_score_and_report_commands():
         ("report", "report DIR"),
         ("report nowhere", "no runs"),
         ("score eps=8", "adversarial="),
-        ("score eps=8 adversarial=nowhere", "no file"),
-        ("show model=fashion_robust image=nowhere.png", "no file"),
+        ("score eps=8 adversarial=nowhere", "does not exist"),
+        ("show model=fashion_robust image=nowhere.png", "does not exist"),
         ("dataset.limit=4 out=/dev/null/x", "Cannot write"),
     ],
 )

@@ -67,10 +67,3 @@ def _reported(execution: Execution, out: str | Path | None) -> Result:
         for note in dict.fromkeys(execution.notes) if execution.progress else []:
             print(note, file=sys.stderr)
     return result_of(execution)
-
-
-def run_jobs(model: Any, data: Any, settings: Any, out: Any, _: Any) -> Result:
-    return result_of(run_evaluation(model, data, settings, out))
-
-
-attack_jobs = None

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from robench.cli.request import Request
-from robench.report.files import check_destination
 from robench.spec.errors import RobenchError
 from robench.spec.radii import radius_labels
 from robench.store import Run, refuse_foreign, write_files
@@ -42,15 +41,15 @@ def execute(request: Request) -> Outcome:
 
 
 def _evaluate(request: Request) -> Outcome:
-    from robench.api.evaluation import attack_jobs, run_jobs
-    from robench.api.scoring import run_scoring
+    from robench.api.evaluation import result_of
+    from robench.run.execution import run_evaluation
+    from robench.run.scoring import run_scoring
 
     model, data, settings, out = request.model, request.data, request.settings, request.out
-    check_destination(out)
     if request.command == "evaluate":
-        result = run_jobs(model, data, settings, out, attack_jobs)
+        result = result_of(run_evaluation(model, data, settings, out))
     elif given := request.extras["adversarial"]:
-        result = run_scoring(model, data, str(given), settings, out, progress=True)
+        result = result_of(run_scoring(model, data, str(given), settings, out, True))
     else:
         raise RobenchError("score needs adversarial=PATH: a folder of images, or an array file.")
     notes = [f"Images: {Path(out, 'export')}"] * bool(settings.export) + result.notes
@@ -58,8 +57,8 @@ def _evaluate(request: Request) -> Outcome:
 
 
 def _check(request: Request) -> Outcome:
-    from robench.api.checklist import run_checklist
     from robench.report import checks_table
+    from robench.run.checking import run_checklist
 
     results = run_checklist(request.model, request.data, request.settings, request.out)
     for name, checks in results.items():
@@ -69,12 +68,12 @@ def _check(request: Request) -> Outcome:
 
 
 def _show(request: Request) -> Outcome:
-    from robench.api.showing import show
+    from robench.run.showing import show
 
-    photo, label = request.extras["image"], request.extras["label"]
+    image, label, run = (request.extras[key] for key in ("image", "label", "run"))
+    image = None if image is None else str(image)
     if request.out_is_typed:
         refuse_foreign(request.out, [PICTURE])
-    shown = show(request.model, photo and str(photo), label, request.settings, request.data)
+    shown = show(request.model, request.data, image, label, request.settings, run)
     write_files(request.out, {PICTURE: shown.png}, back_up_foreign=True)
-    print(f"{shown.caption}\nBefore: {shown.before}\nAfter:  {shown.after}")
-    return Outcome(notes=[f"Picture: {Path(request.out, PICTURE)}"])
+    return Outcome(notes=[shown.text, f"Picture: {Path(request.out, PICTURE)}"])

@@ -8,7 +8,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from robench.cli.overrides import hydra_overrides, key_of, quoted
+from robench.cli.overrides import CARD_KEYS, hydra_overrides, key_of, quoted
 from robench.cli.reporting import publish
 from robench.cli.request import Request, read_request
 from robench.cli.usage import Invocation
@@ -33,8 +33,7 @@ from robench.spec.presets import CONFIGS
 if TYPE_CHECKING:
     from robench.cli.commands import Outcome
 
-SHOW_DEFAULTS = ("model=resnet18", "eps=2")
-NO_EFFECT_ON_OUT = ("device", "batch_size", "preflight", "hydra")
+NO_EFFECT_ON_OUT = ("device", "batch_size", "preflight", "hydra", "x")
 OWN_RUNS = ("model", "attack", "eps")  # sweeps over these need no variant to stay apart
 
 
@@ -47,7 +46,8 @@ class Launch:
 
     def request(self, config: DictConfig, overrides: list[str]) -> Request:
         invocation = self.invocation
-        chosen = {key_of(one): one.lstrip("+") for one in overrides if key_of(one) in self.swept}
+        swept = (one.lstrip("+") for one in overrides if key_of(one) in self.swept)
+        chosen = {key_of(one): one for one in map(_as_typed, swept)}
         typed = [chosen.get(key_of(one), one) for one in invocation.arguments]
         command = invocation.typed(
             [one for one in typed if not one.lstrip("+").startswith("hydra")]
@@ -60,7 +60,11 @@ class Launch:
     def default_out(self) -> str:
         """The same for the same command, so that repeating it resumes."""
         invocation = self.invocation
-        kept = sorted(a for a in invocation.arguments if not key_of(a).startswith(NO_EFFECT_ON_OUT))
+        kept = sorted(
+            a
+            for a in invocation.arguments
+            if re.split("[./]", key_of(a))[0] not in NO_EFFECT_ON_OUT
+        )
         attack = next((one.partition("=")[2] for one in kept if key_of(one) == "attack"), "run")
         name = attack if invocation.command == "evaluate" else invocation.command
         name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")[:40]
@@ -74,6 +78,15 @@ class Launch:
 
 
 def launch(invocation: Invocation) -> int:
+    given, run = {key_of(one) for one in invocation.arguments}, None
+    if invocation.command == "show" and "run" in given:
+        from robench.cli.replay import replayed
+
+        invocation, run = replayed(invocation)
+    elif invocation.command == "show":
+        named = given & {"model", "model.factory", "model.pretrained"}
+        defaults = ["model=resnet18"] * (not named) + ["eps=2"] * ("eps" not in given)
+        invocation = replace(invocation, arguments=defaults + invocation.arguments)
     folders = _config_folders(invocation)
     with initialize_config_dir(str(folders[0]), "robench", version_base=None):
         with _explained():
@@ -81,10 +94,13 @@ def launch(invocation: Invocation) -> int:
             parsed = OverridesParser.create().parse_overrides(overrides)
             swept = tuple(one.key_or_group for one in parsed if one.is_sweep_override())
             if swept and not invocation.multirun:
-                raise RobenchError(f"{swept[0]} takes one value. Add -m to run a job for each.")
+                raise RobenchError(
+                    f"{_as_typed(swept[0])} takes one value. Add -m to run a job for each."
+                )
             task, jobs = Launch(invocation, swept), [*map(list, product(*map(_choices, parsed)))]
             configs = [compose(invocation.config_name, job, True) for job in jobs]
             requests = list(map(task.request, configs, jobs))
+        requests[0].extras["run"] = run
         if invocation.cfg:
             shown = {} if invocation.cfg == "job" else _without(configs[0], resolve=False)
             shown = {"hydra": shown["hydra"]} if invocation.cfg == "hydra" else shown
@@ -96,9 +112,10 @@ def launch(invocation: Invocation) -> int:
         combined = outs[0] if len(outs) == 1 else task.default_out
         done = _multirun(task, overrides, combined) if invocation.multirun else [execute(*requests)]
     if asked := [run for outcome in done for run in outcome.runs]:
+        x = requests[0].extras["x"]
         for out in outs if len(outs) > 1 else []:
-            publish([out], out)
-        publish(outs, combined, asked)
+            publish([out], out, x=x)
+        publish(outs, combined, asked, x=x)
     for note in dict.fromkeys(note for outcome in done for note in outcome.notes):
         print(note)
     return max(outcome.status for outcome in done)
@@ -115,11 +132,12 @@ def _config_folders(invocation: Invocation) -> list[Path]:
 
 
 def _overrides(invocation: Invocation, folders: list[Path]) -> list[str]:
-    defaults = SHOW_DEFAULTS if invocation.command == "show" else ()
-    given = {key_of(one).partition(".")[0] for one in invocation.arguments}
-    arguments = [one for one in defaults if key_of(one) not in given] + invocation.arguments
     search = [f"hydra.searchpath=[{quoted(f'file://{folder}')}]" for folder in folders[1:]]
-    return search + hydra_overrides(arguments, invocation.multirun, folders)
+    return search + hydra_overrides(invocation.arguments, invocation.multirun, folders)
+
+
+def _as_typed(override: str) -> str:
+    return re.sub(f"^{CARD_KEYS}", "model", override)
 
 
 def _choices(override: Override) -> list[str]:

@@ -4,12 +4,15 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from robench.spec.cards import NAMING_A_NETWORK
 from robench.spec.errors import RobenchError, unknown
 
 # Paths and names, where `=`, `~`, brackets and accents are only text.
-TEXTS = {"out", "image", "adversarial", "target", "label", "model", "attack.loss"}
+TEXTS = {"out", "image", "adversarial", "target", "label", "model", "attack.loss", "run", "x"}
 TEXT_ENDINGS = (".path", ".subset", ".labels", ".classes", ".factory", ".weights", ".split")
+TEXT_ENDINGS += (".prompts", ".title", ".name", ".pretrained", ".weights_key")
 LISTS = ("eps", "model", "attack")
+CARD_KEYS = "model_keys"  # holds `model.KEY`, as Hydra cannot merge a key into a name or a list
 
 
 def key_of(argument: str) -> str:
@@ -26,8 +29,7 @@ def hydra_overrides(arguments: list[str], multirun: bool, folders: list[Path]) -
                 "spaces, as in eps=1,2,5."
             )
         values[key_of(argument)] = argument.partition("=")[2], argument.startswith("+")
-    # Hydra would merge a card into the default list of models, and fail.
-    inline = any(key.startswith("model.") for key in values) and "model" not in values
+    inline = "model" not in values and any(f"model.{key}" in values for key in NAMING_A_NETWORK)
     overrides = ["~model"] if inline or values.get("model", ("",))[0].startswith("{") else []
     for key, (value, added) in values.items():
         if not value:
@@ -46,7 +48,8 @@ def hydra_overrides(arguments: list[str], multirun: bool, folders: list[Path]) -
             overrides.append(f"{'+' * added}{key}={value}")
         else:
             text = key in TEXTS or key.endswith(TEXT_ENDINGS)
-            overrides.append(f"++{key}={_as_text(key, value, multirun) if text else value}")
+            node = CARD_KEYS + key.removeprefix("model") if key.startswith("model.") else key
+            overrides.append(f"++{node}={_as_text(key, value, multirun) if text else value}")
     return overrides
 
 
@@ -62,18 +65,29 @@ def _is_list(value: str) -> bool:
     return value.startswith("[") and value.endswith("]")
 
 
+def listed(value: str) -> list[str]:
+    return _items(value[1:-1] if _is_list(value) else value)
+
+
 def _as_text(key: str, value: str, multirun: bool) -> str:
-    literal = value == "null" or value[0] in "'\"{" or value.startswith("${")
-    if literal or (_is_list(value) and (key != "model" or "{" in value or "],[" in value)):
+    has_fields = key in ("model.weights", "model.prompts")  # where braces are no mapping
+    if (
+        value == "null"
+        or value.startswith(("'", '"', "${"))
+        or (value[0] == "{" and not has_fields)
+    ):
         return value
     if _is_list(value):
-        return f"[{','.join(map(quoted, _items(value[1:-1])))}]"
+        plain = (has_fields and value[1] not in "'\"") or (key == "model" and "{" not in value)
+        return (
+            f"[{','.join(map(quoted, listed(value)))}]" if plain and "],[" not in value else value
+        )
     return ",".join(map(quoted, _items(value) if multirun else [value]))
 
 
 def _attacks(value: str, options: list[str]) -> list[str]:
     """A list's attacks each get a node of their own. `attack` then holds what they share."""
-    names = _items(value[1:-1] if _is_list(value) else value)
+    names = listed(value)
     _require_options("attack", [name for name in names if ":" not in name], options)
     if not _is_list(value) and ":" not in value:
         return [f"attack={','.join(names)}"]

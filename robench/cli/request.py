@@ -5,7 +5,10 @@ from typing import Any
 
 import yaml
 
+from robench.cli.overrides import CARD_KEYS
+from robench.cli.usage import commands_with
 from robench.spec.attack import spec_of
+from robench.spec.cards import is_card
 from robench.spec.errors import RobenchError, unknown
 from robench.spec.norms import NORM_NAMES
 from robench.spec.presets import CONFIGS, preset
@@ -13,7 +16,7 @@ from robench.spec.radii import typed_length, typed_radii, unit_of
 from robench.spec.settings import Settings, checked_settings, one_of
 
 PASSED_ON = "target seed device precision batch_size preflight transfer export escalate gallery"
-ONLY_FOR = {"image": "show", "label": "show", "adversarial": "score"}
+EXTRAS = ("x", "image", "label", "run", "adversarial")  # each for some commands only
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Request:
     settings: Settings
     out: str
     out_is_typed: bool
-    extras: dict[str, Any]  # the keys of ONLY_FOR
+    extras: dict[str, Any]  # by the keys in EXTRAS
 
 
 def read_request(
@@ -33,6 +36,8 @@ def read_request(
     """`out` is for a config that names none."""
     defaults = yaml.safe_load((CONFIGS / "config.yaml").read_bytes())
     del defaults["defaults"], defaults["hydra"]
+    if keys := config.pop(CARD_KEYS, None):
+        config["model"] = _overridden(config["model"], keys) if "model" in config else keys
     config = defaults | config
     data = config.pop("dataset", {"name": "sample"})
     attacks = _attacks(config.pop("attack", None), config.pop("attacks", None))
@@ -45,9 +50,9 @@ def read_request(
         ]
         spelt_out = [name for name in nested if name.endswith(f".{key}")]
         raise unknown("setting", key, spelt_out or [*defaults, "attack", "dataset", *nested])
-    for key, owner in ONLY_FOR.items():
-        if config[key] is not None and command != owner:
-            raise RobenchError(f"{key}= belongs to another command: robench {owner} {key}=...")
+    for key in EXTRAS:
+        if config[key] is not None and command not in (owners := commands_with(key)):
+            raise RobenchError(f"{key}= belongs to another command: robench {owners[0]} {key}=...")
 
     norm = one_of("norm", config["norm"], NORM_NAMES)
     radii = typed_radii(config["eps"], norm, config["eps_scale"])
@@ -59,9 +64,17 @@ def read_request(
     passed = {key: config[key] for key in PASSED_ON.split()}
     settings = checked_settings(attack=attacks, eps=radii, norm=norm, **passed)
     settings = replace(settings, command=typed, variant=variant)
-    extras = {key: config[key] for key in ONLY_FOR}
+    extras = {key: config[key] for key in EXTRAS}
     out = str(config["out"] or out)
     return Request(command, config["model"], data, settings, out, bool(config["out"]), extras)
+
+
+def _overridden(model: Any, keys: dict[str, Any]) -> Any:
+    if isinstance(model, list):
+        return [_overridden(one, keys) for one in model]
+    if isinstance(model, dict) and not is_card(model):
+        return {name: _overridden(one, keys) for name, one in model.items()}
+    return keys | {"card": model}
 
 
 def _attacks(shared: Any, listed: dict[str, Any] | None) -> list[dict[str, Any]]:

@@ -6,7 +6,15 @@ from typing import Annotated, Any, Literal, TypedDict, cast
 
 from pydantic import AfterValidator as Then
 from pydantic import BeforeValidator as First
-from pydantic import Field, StrictBool, TypeAdapter, ValidationError, ValidationInfo
+from pydantic import (
+    Field,
+    FiniteFloat,
+    StrictBool,
+    StrictInt,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+)
 
 from robench.models.card_text import plain
 from robench.spec.classes import Classes, imagenet_classes, read_classes
@@ -18,6 +26,7 @@ from robench.spec.radii import exact
 MAX_SIDE = 8192
 
 Size = int | tuple[int, int] | None
+Tags = dict[str, str | int | float]
 
 
 class Card(TypedDict, total=False):
@@ -39,6 +48,9 @@ class Card(TypedDict, total=False):
     classes: Classes | None
     expected_accuracy: float | None
     surrogate: Path | dict[str, Any] | None
+    tags: Tags
+    prompts: list[str]
+    reject: int | str | None
 
 
 def _file(text: str, card: ValidationInfo) -> Path:
@@ -49,13 +61,20 @@ def _class_file(text: str, card: ValidationInfo) -> Classes:
     return imagenet_classes() if text.lower() == "imagenet" else read_classes(_file(text, card))
 
 
+def _prompt_lines(value: object, card: ValidationInfo) -> object:
+    if not isinstance(value, str) or "{" in value:
+        return value
+    lines = _file(value, card).read_text("utf-8-sig").splitlines()
+    return [line.strip() for line in lines if line.strip()]
+
+
 def _share(value: object) -> float:
     number = exact(str(value).strip().removesuffix("%"))
     return float(number / 100 if number > 1 or "%" in str(value) else number)
 
 
 def _some(item: Any, most: int, **limits: Any) -> Any:
-    """A list of numbers, or one on its own."""
+    """A list, or one on its own."""
     as_list = First(lambda value: value if isinstance(value, list) else [value])
     items = list[Annotated[item, Field(**limits)]]  # type: ignore[valid-type]
     return Annotated[items, Field(min_length=1, max_length=most), as_list]
@@ -104,6 +123,15 @@ _RULES: dict[str, tuple[Any, str]] = {
         "a fraction or a percentage, such as 0.915 or 91.5%",
     ),
     "surrogate": (_File | dict | None, "a card, or the path of one"),
+    "tags": (
+        dict[_Text, str | StrictInt | FiniteFloat],
+        "names with a number or text for each, as in {method: pgd, seed: 0}",
+    ),
+    "prompts": (
+        Annotated[_some(str, 1000, pattern=r"\{\}"), First(_prompt_lines)],
+        "texts with {} for the class, as in 'a photo of a {}.', or a UTF-8 file with one a line",
+    ),
+    "reject": (Annotated[StrictInt, Field(ge=0)] | str | None, "a logit's number or class name"),
 }
 
 
@@ -125,6 +153,10 @@ def parse_card(written: dict[str, Any], folder: Path) -> Card:
     for key in written.keys() - _RULES.keys():
         raise unknown("key", key, _RULES)
     return cast(Card, {key: _checked(key, value, folder) for key, value in written.items()})
+
+
+def parse_tags(tags: object) -> Tags:
+    return parse_card({"tags": plain(tags or {})}, Path())["tags"]
 
 
 def _checked(key: str, value: object, folder: Path) -> Any:

@@ -19,10 +19,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from robench.models.holding import unwrapped
 from robench.spec.plugins import is_installed, module_source
 from robench.store.schema import digest
 
 _BOOKKEEPING = set(vars(nn.Module())) - {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks"}
+_BOOKKEEPING |= {"_compiled_call_impl", "_learnt"}  # what torch and `Pipeline` note at run time
 _TOLD_BY_TEXT = Number | PurePath | enum.Enum | bytes | range | slice | torch.dtype
 _MAX_DEPTH, _MAX_READABLE = 6, 200
 
@@ -70,7 +72,7 @@ class _Reader:
         for name, layer in network.named_modules():
             self._read(type(layer))
             own = {key: value for key, value in vars(layer).items() if key not in _BOOKKEEPING}
-            if "_orig_mod" in dict(layer.named_children()):  # torch.compile's wrapper holds caches
+            if unwrapped(layer) is not layer:  # wrappers hold caches and counters
                 own = {}
             elif isinstance(layer, torch.jit.ScriptModule) and hasattr(layer, "forward"):
                 text, constants = layer.code_with_constants  # freezing makes weights constants

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import nn
 
 from robench.models.card import Card, Size
+from robench.models.zero_shot import MODEL_TYPES, TwoTowers
 from robench.spec.classes import Classes, imagenet_classes
 from robench.spec.errors import RobenchError, first_line, unknown
 from robench.spec.pixels import Preprocessing
@@ -85,19 +86,26 @@ def _from_torchvision(name: str) -> tuple[nn.Module, Card]:
 
 def _from_transformers(name: str) -> tuple[nn.Module, Card]:
     try:
-        from transformers import AutoImageProcessor, AutoModelForImageClassification
+        import transformers
     except ImportError as error:
         raise RobenchError(f"hf/{name} needs transformers: pip install transformers.") from error
 
-    network, loading = AutoModelForImageClassification.from_pretrained(
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    fine_tuned = any(one.endswith("Classification") for one in config.architectures or ())
+    zero_shot = config.model_type in MODEL_TYPES and not fine_tuned
+    auto = transformers.AutoModel if zero_shot else transformers.AutoModelForImageClassification
+    network, loading = auto.from_pretrained(
         name, dtype="float32", output_loading_info=True, trust_remote_code=False
     )
     if loading["missing_keys"]:
         raise _headless(f"hf/{name}")
-    processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     card = _processor_settings(processor.to_dict())
     if not _reproduces(card, processor):
         raise _unsupported(f"hf/{name}")
+    if zero_shot:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        return TwoTowers(network, tokenizer), card
     names = [label for _, label in sorted(network.config.id2label.items())]
     card["classes"] = None if names[0] == "LABEL_0" else Classes.of(names)
     return network, card

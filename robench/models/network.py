@@ -1,21 +1,23 @@
 """Building the trained network that a card describes."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
 import torch
 from torch import nn
 
 from robench.models.card import Card, check_normalisation
 from robench.models.checkpoint_file import read_checkpoint
 from robench.models.hashing import fingerprint, weights_hash
+from robench.models.holding import placed, set_eval, unwrapped
 from robench.models.hubs import load_pretrained
 from robench.models.weights import load_weights
+from robench.models.zero_shot import DEFAULT_PROMPTS, TwoTowers, ZeroShot
+from robench.runtime.generators import seeded
 from robench.spec.errors import RobenchError, first_line
 from robench.spec.plugins import resolve
+
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,34 @@ class Built:
 
 def build_network(card: Card, donor: nn.Module | None = None) -> Built:
     """In float32 and eval mode, on the CPU. `donor` has the weights if the card names none."""
-    with _private_randomness(seed=0):
+    with seeded(0, CPU), torch.inference_mode(False):
         built = _from_hub(card) if "pretrained" in card else _from_factory(card, donor)
-    built.network.eval()
+    if "prompts" in card and not isinstance(built.network, ZeroShot):
+        raise RobenchError("`prompts` is for CLIP and SigLIP models from hf/. Remove it.")
+    set_eval(built.network)
     for parameter in built.network.parameters():
         parameter.requires_grad_(False)
     return built
 
 
 def _from_hub(card: Card) -> Built:
-    if clash := sorted({"factory", "args", "weights", "weights_key"} & card.keys()):
+    if clash := sorted({"factory", "args"} & card.keys()):
         raise RobenchError(
-            f"`pretrained` brings its own network and weights, so {clash[0]} has no place. "
+            f"`pretrained` brings its own network, so {clash[0]} has no place. "
             "Remove one of the two."
         )
     network, settings = load_pretrained(card["pretrained"])
-    check_normalisation(settings | card)
-    return Built(network.float().cpu(), settings | card, [])
+    card = settings | card
+    check_normalisation(card)
+    if path := card.get("weights"):
+        checkpoint = read_checkpoint(path, card.get("unsafe_pickle", False))
+        load = partial(load_weights, checkpoint=checkpoint, key=card.get("weights_key"))
+        network.load(load) if isinstance(network, TwoTowers) else load(network)
+    if isinstance(network, TwoTowers):
+        card.setdefault("prompts", DEFAULT_PROMPTS)
+        names = classes.natural_names if (classes := card.get("classes")) else []
+        network = network.classifier(names, card["prompts"], card["interpolation"])
+    return Built(network.float().cpu(), card, [])
 
 
 def _from_factory(card: Card, donor: nn.Module | None) -> Built:
@@ -65,7 +78,7 @@ def _from_factory(card: Card, donor: nn.Module | None) -> Built:
         load_weights(network, donor)
     else:
         # Trained weights come out the same under another seed. Freshly drawn ones do not.
-        with _private_randomness(seed=1):
+        with seeded(1, CPU):
             again = _call_factory(card)
         if weights_hash(again) != weights_hash(network):
             raise RobenchError(
@@ -90,20 +103,4 @@ def _call_factory(card: Card) -> nn.Module:
         raise RobenchError(f"{name} failed ({first_line(error)}). Check it and args.") from error
     if not isinstance(network, nn.Module):
         raise RobenchError(f"{name} returned a {type(network).__name__}. Return an nn.Module.")
-    while isinstance(network, nn.DataParallel):
-        network = network.module
-    return network.float().cpu()
-
-
-@contextmanager
-def _private_randomness(seed: int) -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            random.seed(seed)
-            np.random.seed(seed)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+    return placed(unwrapped(network), CPU).float()

@@ -11,6 +11,8 @@ from robench.data import hold_data, open_images
 from robench.engine.model_on_data import ModelOnData
 from robench.models import Classifier, load_models
 from robench.models.holding import held
+from robench.run.job import Job
+from robench.run.zero_shot import fitted
 from robench.runtime.device import evaluation_mode
 from robench.runtime.generators import seeded
 from robench.spec.errors import RobenchError
@@ -30,8 +32,17 @@ def loaded(
             yield pairs
 
 
+def in_turns(jobs: list[Job]) -> list[list[Job]]:
+    """All at once, or model by model if their weights are too many to hold together."""
+    if any(job.transfers for job in jobs) or not any(job.pair.classifier.shelved for job in jobs):
+        return [jobs]
+    pairs = dict.fromkeys(job.pair for job in jobs)
+    return [[job for job in jobs if job.pair is pair] for pair in pairs]
+
+
 def _pairs(model: Any, data: Any, settings: Settings) -> list[ModelOnData]:
     classifiers, kept = load_models(model, settings.tags), hold_data(data, settings.seed)
+    classifiers = [fitted(one, kept, settings.seed) for one in classifiers]
     shared = _shared_pixels(classifiers) if settings.transfer else None
     return [
         ModelOnData(

@@ -1,7 +1,5 @@
 """Users' own code, named as `module:name` or `file.py:name`."""
 
-import dis
-import functools
 import hashlib
 import importlib
 import inspect
@@ -9,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from robench.spec.errors import RobenchError, first_line, unknown
@@ -139,73 +137,3 @@ def is_installed(module: ModuleType) -> bool:
     folders = Path(vars(module).get("__file__") or "").parts
     known = top == "robench" or top in _PLATFORM
     return known or not {"site-packages", "dist-packages"}.isdisjoint(folders)
-
-
-def source_hash(obj: Any) -> str:
-    """A hash of the code behind a function, class or instance, wherever its files lie.
-
-    It covers the defining file and the user's own modules that the file imports. In a script or
-    notebook it covers the definition and what that refers to, so other lines may change freely.
-    """
-    bound = []
-    while isinstance(obj, functools.partial):
-        bound.append(_plain([obj.args, list(obj.keywords.items())]))
-        obj = obj.func
-    obj = inspect.unwrap(obj) if inspect.isroutine(obj) else obj
-    obj = obj if inspect.isroutine(obj) or inspect.isclass(obj) else type(obj)
-    # A file's lambdas all share one name.
-    name: object = getattr(obj, "__qualname__", "")
-    name = _bytecode(obj.__code__) if str(name).endswith("<lambda>") else name
-    content = b"\0".join([repr([name, bound]).encode(), *sorted(_sources(obj, set()))])
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
-def _sources(obj: Any, seen: set[int]) -> Iterator[bytes]:
-    module = obj if inspect.ismodule(obj) else sys.modules.get(getattr(obj, "__module__", ""))
-    scripted = obj is not module and (module is None or module.__name__ == "__main__")
-    unit = obj if scripted else module
-    if id(unit) in seen:
-        return
-    seen.add(id(unit))
-    used: list[Any] = []
-    if scripted:
-        members = vars(obj).values() if inspect.isclass(obj) else [obj]
-        for function in filter(inspect.isfunction, map(_function_in, members)):
-            yield repr([_bytecode(function.__code__), _plain(function.__defaults__)]).encode()
-            names = _global_names(function.__code__) & function.__globals__.keys()
-            values = [function.__globals__[name] for name in sorted(names)]
-            yield repr(_plain(values)).encode()
-            used += values
-        used += getattr(obj, "__bases__", ())
-    elif module:
-        yield module_source(module)
-        used = [] if is_installed(module) else list(vars(module).values())
-    for value in used:
-        if inspect.ismodule(value) or inspect.isclass(value) or inspect.isfunction(value):
-            home = value if inspect.ismodule(value) else sys.modules.get(value.__module__)
-            if home is None or not is_installed(home):
-                yield from _sources(value, seen)
-
-
-def _function_in(member: Any) -> Any:
-    """The function behind a method, be it static, decorated or a property."""
-    if isinstance(member, property):
-        return member.fget
-    return inspect.unwrap(member) if inspect.isroutine(member) else None
-
-
-def _bytecode(code: CodeType) -> list[object]:
-    """What a function does. Unlike its text, this is at hand in every interactive session."""
-    constants = [_bytecode(c) if isinstance(c, CodeType) else _plain(c) for c in code.co_consts]
-    return [code.co_code, code.co_names, constants]
-
-
-def _global_names(code: CodeType) -> set[str]:
-    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    return own.union(*(_global_names(c) for c in code.co_consts if isinstance(c, CodeType)))
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value if isinstance(value, int | float | str) else None
