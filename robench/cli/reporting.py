@@ -44,15 +44,15 @@ def report(arguments: list[str]) -> int:
     if (gallery := settings.get("gallery", "true").lower()) not in ("true", "false"):
         raise unknown("gallery", gallery, ["true", "false"])
     from robench.report import View, refresh_report
-    from robench.report.choosing import choose, listed
-    from robench.report.study import arrange
+    from robench.report.choosing import listed
     from robench.report.terminal import tables_of
 
     models, attacks, eps = (listed(settings.get(key, "")) for key in ("model", "attack", "eps"))
     tags = {key.rpartition(".")[2]: listed(one) for key, one in settings.items() if "." in key}
     view = View(models, attacks, eps, tags, settings.get("x"), gallery == "true")
     out = settings.get("out", folders[0])
-    _announce(tables_of(choose(arrange(refresh_report(folders, out, view)), view)), out)
+    written = refresh_report(folders, out, view)
+    _announce(tables_of(written.groups, written.corruptions.tables()), out)
     return 0
 
 
@@ -60,15 +60,16 @@ def publish(
     folders: list[str], out: str, asked: Sequence["Run"] | None = None, x: str | None = None
 ) -> None:
     """After an evaluation: write the report, and print the part of it that was `asked` for."""
-    from robench.report import View, refresh_report, terminal_table
+    from robench.report import View, refresh_report
+    from robench.report.terminal import asked_for, tables_of
 
     try:
-        runs = refresh_report(folders, out, View(x=x))
+        written = refresh_report(folders, out, View(x=x))
     except RobenchError:
         if x:  # a mistaken x must not cost the report
             publish(folders, out, asked)
         raise
-    _announce(terminal_table(runs, asked), out)
+    _announce(tables_of(asked_for(written.groups, asked) if asked else written.groups), out)
 
 
 def _announce(tables: str, out: str) -> None:

@@ -7,7 +7,7 @@ from robench.report.study import RunGroup
 from robench.store import Check
 
 THIN, UNRELIABLE = "†", "‡"
-THIN_NOTE = "Not all of the model's attacks were run at this radius, so the figure may be too high."
+THIN_NOTE = "Not all tests were run for this figure, so it may be too high."
 MARKS = {
     "unreliable": "failed a check ({checks}), so the model may seem more robust than it is",
     "partial": "not all images have been evaluated yet",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import product
 from math import isclose
 from pathlib import PurePath
 
@@ -77,11 +78,12 @@ def _ranks(
     ranks: dict[Curve, int] = {}
     for rank, word in enumerate(words):
         stem = re.sub(r"\.(ya?ml|json)$", "", PurePath(word).name)
-        # The most particular kind of name wins, so that `pgd20` need not mean every PGD.
-        found = [curve for curve in curves if word in known[curve]]
-        found = found or [
-            c for c in curves if any(one == stem or fnmatchcase(one, word) for one in known[c])
-        ]
+        for fits, kinds in product((str.__eq__, fnmatchcase), (slice(-1), slice(None))):
+            # The last name is the most general, and counts only if no other fits.
+            if found := [
+                c for c in curves if any(fits(one, word) or one == stem for one in known[c][kinds])
+            ]:
+                break
         if not found:
             raise unknown(setting, word, {one[0] for one in known.values() if one})
         ranks = dict.fromkeys(found, rank) | ranks
@@ -91,7 +93,7 @@ def _ranks(
 def _model_names(curve: Curve) -> list[str]:
     model = curve.model
     words = [value for value in model.tags.values() if isinstance(value, str)]
-    return [model.row, model.label, curve.manifest.model["name"], *words]
+    return [model.row, model.label, *words, model.name]
 
 
 def _attack_names(curve: Curve) -> list[str]:
@@ -106,7 +108,7 @@ def _attack_names(curve: Curve) -> list[str]:
             if k not in ("spec", "title")
         )
     ]
-    return [curve.title, curve.attack, attack["name"], *presets]
+    return [curve.title, curve.attack, *presets, attack["name"]]
 
 
 def _tag(key: str) -> Callable[[Curve], list[str]]:

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from robench.report.corruptions import Corruptions, is_corruption, tally
 from robench.report.curves import grouped, model_key, subject
 from robench.spec.errors import RobenchError
 from robench.store import Manifest, Run, Store
@@ -26,15 +28,24 @@ class _Found:
 
 def load_runs(folders: Iterable[str | Path]) -> list[Run]:
     """The runs of these folders and of the stores below them, each once, without the superseded."""
-    found = [one for store in stores_in(folders) for one in _current(store)]
-    _unify_hashes(found)
-    tests = grouped((one for one in found if not one.retired), lambda one: repeat_key(one.shown))
-    if not (runs := [run for same in tests for run in _opened(same)]):
+    return load(folders)[0]
+
+
+def load(folders: Iterable[str | Path]) -> tuple[list[Run], Corruptions]:
+    """The attacks' runs, and apart from them what the runs on corrupted images add up to."""
+    if not (found := [one for store in stores_in(folders) for one in _current(store)]):
         raise RobenchError("There are no runs to report. Give the folder that an evaluation wrote.")
+    _unify_hashes(found)
+    corruptions = tally(
+        (one.shown, partial(one.store.run, one.stored)) for one in found if is_corruption(one.shown)
+    )
+    found = [one for one in found if not is_corruption(one.shown)]
+    tests = grouped((one for one in found if not one.retired), lambda one: repeat_key(one.shown))
+    runs = [run for same in tests for run in _opened(same)]
     for old in (one for one in found if one.retired):
         for heir in [run for run in runs if subject(run.manifest) == subject(old.shown)][:1]:
             heir.other_breaks.append(breaks_in(old.store.run(old.stored).records))
-    return runs
+    return runs, corruptions
 
 
 def repeat_key(manifest: Manifest) -> tuple[object, ...]:
@@ -72,8 +83,10 @@ def _current(store: Store) -> list[_Found]:
     found = [_Found(store, one, one) for one in store.manifests()]
     newest_first = [one.stored for one in found[::-1] if one.stored.model.get("origin")]
     for old in (one for one in found if one.stored.format_version == 1):
-        again = (later for later in newest_first if _evidently_again(store, old.stored, later))
-        old.shown = replace(public(old.stored), model=next(again, public(old.stored)).model)
+        shown = public(old.stored)
+        alike = (one for one in newest_first if _same_files(shown.model, one.model))
+        again = (one for one in alike if _same_predictions(store, old.stored, one))
+        old.shown = replace(shown, model=next(again, shown).model)
     gone = set(map(id, superseded([one.shown for one in found])))
     kept = [one for one in found if id(one.shown) not in gone]
     stale = {one.stored.model["hash"] for one in found} - {one.stored.model["hash"] for one in kept}
@@ -86,12 +99,13 @@ def _current(store: Store) -> list[_Found]:
     return kept
 
 
-def _evidently_again(store: Store, old: Manifest, new: Manifest) -> bool:
+def _same_files(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    alike = all(old.get(key) == new.get(key) for key in ("name", "weights_hash"))
+    return alike and all(new["card"].get(key) == one for key, one in old.get("card", {}).items())
+
+
+def _same_predictions(store: Store, old: Manifest, new: Manifest) -> bool:
     """Format 1 has no probe, so the predictions on the images that both met stand in for it."""
-    one, other = public(old).model, new.model
-    alike = all(one.get(key) == other.get(key) for key in ("name", "weights_hash"))
-    if not alike or any(other["card"].get(k) != v for k, v in one.get("card", {}).items()):
-        return False
     seen = (store.run(run).records.groupby("image_hash")["clean_prediction"] for run in (old, new))
     before, after = next(seen).first().align(next(seen).first(), join="inner")
     return bool((before == after).sum() >= AGREEMENT * len(before))

@@ -53,6 +53,17 @@ def paragraphs(groups: list[RunGroup]) -> list[Text]:
     ]
 
 
+def corruption_paragraphs(texts: list[str]) -> list[Text]:
+    work = Reference(
+        "hendrycks2019benchmarking",
+        "Dan Hendrycks, Thomas Dietterich",
+        "Benchmarking Neural Network Robustness to Common Corruptions and Perturbations",
+        "International Conference on Learning Representations",
+        2019,
+    )
+    return [["We measure robustness to common corruptions", work, f". {text}"] for text in texts]
+
+
 def cited(texts: list[Text]) -> list[Reference]:
     return list({p.key: p for text in texts for p in text if isinstance(p, Reference)}.values())
 

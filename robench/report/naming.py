@@ -25,6 +25,8 @@ DATA_TITLES = {
     "mnist": "MNIST",
     "nips2017": "NIPS 2017",
     "svhn": "SVHN",
+    "gtsrb": "GTSRB",
+    "tiny_imagenet": "Tiny-ImageNet",
 }
 
 

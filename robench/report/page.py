@@ -28,7 +28,7 @@ def page(
     groups: list[RunGroup],
     main: list[Table],
     appendix: list[Table],
-    figures: list[tuple[str, bytes, str]],
+    figures: list[tuple[str, Any, str]],
     methods: list[Text],
     gallery: bool,
 ) -> str:

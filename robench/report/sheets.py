@@ -8,11 +8,11 @@ import pandas as pd
 
 from robench.report.caveats import failures, marks_of
 from robench.report.comparisons import against_best, all_pairs, leaders
-from robench.report.curves import Curve, grouped, radii_of
+from robench.report.curves import WORST_CASE, Curve, grouped, radii_of
 from robench.report.naming import class_name, run_settings
-from robench.report.scores import Score, accuracies, pools, successes
+from robench.report.scores import Score, accuracies, pools, successes, union
 from robench.report.statistics import areas, share, wilson
-from robench.report.study import Block, RunGroup, arrange
+from robench.report.study import RunGroup, arrange
 from robench.store import Run
 
 Row = dict[str, Any]
@@ -105,12 +105,12 @@ def table(groups: list[RunGroup]) -> pd.DataFrame:
 def rows(groups: list[RunGroup]) -> pd.DataFrame:
     """The tables' rows: means over seeds, and the tests against the best behind the bold."""
     found = []
-    for names, block, scores in _columns(groups):
+    for names, curves, scores in [*_columns(groups), *_unions(groups)]:
         entries = pools(scores)
         contest = against_best(entries, lowest=names["measure"] != "accuracy")
         for row in entries:
             test = contest.get(row, {})
-            curves = [one for one in block.curves if one.model.row == row.label]
+            failed = [c for one in curves if one.model.row == row.label for c in one.failed]
             found.append(
                 {"model": row.label}
                 | names
@@ -119,23 +119,30 @@ def rows(groups: list[RunGroup]) -> pd.DataFrame:
                 | {"compared_with": test.get("best")}
                 | {key: test.get(key) for key in ("test", "p_value", "p_holm")}
                 | {"reliable": not row.unreliable}
-                | {
-                    "failed_checks": failures(
-                        c for one in curves for c in one.failed_at(names["eps"])
-                    )
-                }
+                | {"failed_checks": failures(failed * row.unreliable)}
             )
     return pd.DataFrame(found)
 
 
-def _columns(groups: list[RunGroup]) -> Iterator[tuple[Row, Block, list[Score]]]:
+def _columns(groups: list[RunGroup]) -> Iterator[tuple[Row, list[Curve], list[Score]]]:
     for group in groups:
         targeted = [block for block in group.by_attack if block.curves[0].targeted]
         kinds = [("accuracy", accuracies, group.blocks), ("targeted_success", successes, targeted)]
         for name, measure, blocks in kinds:
             for block, radius in ((one, radius) for one in blocks for radius in one.radii):
                 names = {"attack": block.attack, "dataset": group.dataset, "norm": group.norm}
-                yield names | {"eps": radius, "measure": name}, block, measure(block.curves, radius)
+                yield (
+                    names | {"eps": radius, "measure": name},
+                    block.curves,
+                    measure(block.curves, radius),
+                )
+
+
+def _unions(groups: list[RunGroup]) -> Iterator[tuple[Row, list[Curve], list[Score]]]:
+    for same in (one for one in grouped(groups, lambda group: group.data_hash) if len(one) > 1):
+        names = {"attack": WORST_CASE, "dataset": same[0].dataset, "norm": "union", "eps": np.nan}
+        scores = union([accuracies(group.worst, group.shared_radii[-1]) for group in same])
+        yield names | {"measure": "accuracy"}, [c for group in same for c in group.worst], scores
 
 
 def area(groups: list[RunGroup]) -> pd.DataFrame:
@@ -185,11 +192,11 @@ def class_accuracy(group: RunGroup, curve: Curve) -> pd.DataFrame:
 
 def comparisons(groups: list[RunGroup]) -> pd.DataFrame:
     parts = []
-    for names, block, scores in _columns(groups):
+    for names, curves, scores in _columns(groups):
         if (pairs := all_pairs(scores)) is not None:
             failed = {
                 one.model.label: f"{one.model.label}: {failures(checks)} " if checks else ""
-                for one in block.curves
+                for one in curves
                 for checks in [one.failed_at(names["eps"])]
             }
             both = pairs["model_a"].map(failed) + pairs["model_b"].map(failed)

@@ -46,7 +46,9 @@ def main_tables(groups: list[RunGroup], corruptions: pd.DataFrame | None = None)
         what += titles.pop() if len(titles) == 1 else f"in the {WORST_CASE}"
     for section in sections:
         section.columns[1:1] = _rejection(section.curves)
-        section.columns.extend(_corruptions(section.curves, corruptions))
+        for column in _corruptions(section.curves, corruptions):
+            section.columns.append(column)
+            notes.append(f"{column.heading}: mean accuracy over corruptions and severities.")
     if len(sets) > 1:
         sections = [
             replace(one, columns=[*one.columns, *_sizes(one.curves, True)]) for one in sections
@@ -103,11 +105,8 @@ def appendix_tables(groups: list[RunGroup]) -> list[Table]:
         tables += [] if group in main else _success_tables(group)
     # With seeds there are no intervals to add to the main table.
     repeated = main_tables(groups)[0].rows if main[0].seeded else None
-    return [table for table in tables if table.rows != repeated]
-
-
-def class_tables(groups: list[RunGroup]) -> list[Table]:
-    return [_class_table(one) for one in principal(groups) if any(curve.n for curve in one.worst)]
+    tables = [table for table in tables if table.rows != repeated]
+    return tables + [_class_table(one) for one in main if any(curve.n for curve in one.worst)]
 
 
 def _by_attack(group: RunGroup) -> Section:
@@ -238,11 +237,14 @@ def _corruptions(curves: Sequence[Curve], means: pd.DataFrame | None) -> list[Co
     if means is None or means.empty:
         return []
     columns = []
-    for (dataset, complete), rows in means.groupby(["dataset", "complete"], sort=False):
-        found = dict(zip(rows["model_hash"], rows["accuracy"], strict=True))
-        models = dict.fromkeys(curve.model for curve in curves if curve.model.hash in found)
-        heading = f"{dataset}{'' if complete else ' (in part)'}"
-        columns += [Column(heading, [Score(one, found[one.hash]) for one in models])] * bool(models)
+    for dataset, rows in means.groupby("dataset", sort=False):
+        found = {row["model_hash"]: row for row in rows.to_dict("records")}
+        scores = {
+            model: Score(model, row["accuracy"], thin=not row["complete"])
+            for model in (curve.model for curve in curves)
+            if (row := found.get(model.hash))
+        }
+        columns += [Column(str(dataset), list(scores.values()))] * bool(scores)
     return columns
 
 

@@ -31,22 +31,24 @@ GAP = "  "
 
 
 def terminal_table(runs: Sequence[Run], asked: Sequence[Run] | None = None) -> str:
-    """Given `asked`, only those among `runs`, with the worst case over all."""
-    groups = arrange(runs)
-    if asked:
-        keys = {repeat_key(public(run.manifest)) for run in asked}
-        radii = {radius for run in asked for radius in run.manifest.eps}
-        groups = [
-            group.only(lambda one: repeat_key(one.manifest) in keys, radii) for group in groups
-        ]
-        groups = [group for group in groups if group.curves] or arrange(asked)
-    return tables_of(groups)
+    return tables_of(asked_for(arrange(runs), asked) if asked else arrange(runs))
 
 
-def tables_of(groups: list[RunGroup]) -> str:
-    tables = terminal_tables(groups)
-    # Warnings go last, where the eye lands.
-    last = list(dict.fromkeys(note for group in groups for note in warnings(group)))
+def asked_for(groups: list[RunGroup], asked: Sequence[Run]) -> list[RunGroup]:
+    """Only these runs, at their own radii, but with the worst case over all."""
+    keys = {repeat_key(public(run.manifest)) for run in asked}
+    radii = {radius for run in asked for radius in run.manifest.eps}
+    groups = [one.only(lambda curve: repeat_key(curve.manifest) in keys, radii) for one in groups]
+    return [group for group in groups if group.curves] or arrange(asked)
+
+
+def tables_of(groups: list[RunGroup], more: Sequence[Table] = ()) -> str:
+    last = dict.fromkeys(note for group in groups for note in warnings(group))
+    return as_text([*terminal_tables(groups), *more], list(last))
+
+
+def as_text(tables: Sequence[Table], last: Sequence[str] = ()) -> str:
+    """The grids, then their notes, then `last`, where the eye lands."""
     notes = dict.fromkeys(note for table in tables for note in table.all_notes)
     legend = [note.replace("Bold:", "*") if note == BOLD_NOTE else note for note in notes]
     texts = ["\n".join(map(_wrap, lines)) for lines in (legend, last) if lines]

@@ -98,9 +98,11 @@ class Store:
             return []
 
     def _run_folder(self, manifest: Manifest) -> Path:
-        """Found by its key alone, as a model may have been renamed."""
-        found = next(self.folder.glob(f"runs/[!.]*-{manifest.run_key}"), None)
-        return found or self.folder / "runs" / f"{public(manifest).short_name}-{manifest.run_key}"
+        runs, key = self.folder / "runs", manifest.run_key
+        if (usual := runs / f"{manifest.short_name}-{key}").exists():
+            return usual
+        renamed = next(runs.glob(f"[!.]*-{key}"), None)
+        return renamed or runs / f"{public(manifest).short_name}-{key}"
 
     def _records_folder(self, manifest: Manifest) -> Path:
         return self.folder / "records" / manifest.records_key
