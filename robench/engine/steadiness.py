@@ -15,8 +15,8 @@ from robench.spec.errors import RobenchError
 
 ROUNDING = 2e-5  # as a share of the largest logit
 SLIGHT = 0.05  # dynamic quantisation, which takes its range from the batch, stays below this
-REPEATS = (2, 32)
-REPEAT_SECONDS = 0.02
+REPEATS = (10, 32)
+REPEAT_SECONDS = 0.005  # a cheap model gets the most tries anyway
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 

@@ -17,7 +17,7 @@ from robench.threats.norms import total, within
 
 UNJUDGED = -2
 SAFETY = 3  # tolerances past the boundary, for a point that the judge is sure to confirm
-FIRST_YIELD = 0.7  # the share of a first step's linear gain that usually comes true
+USUAL_YIELD = 0.85  # the share of a short step's linear gain that comes true
 
 
 class Phase(IntEnum):
@@ -218,7 +218,8 @@ def _forecast(task: Task, batch: Batch, seen: Seen) -> Batch:
     """Send a point that should break straight to the judge, which saves it a gradient."""
     progress, point = batch.progress, batch.own["point"]
     promise = total(seen.gradient * (point - progress.proposal))
-    kept = ((progress.last_gap - seen.gap) / progress.promise).nan_to_num(FIRST_YIELD).clamp(0, 1)
+    kept = ((progress.last_gap - seen.gap) / progress.promise).nan_to_num(USUAL_YIELD).clamp(0, 1)
+    kept = (kept * USUAL_YIELD).sqrt()  # half this row's last step, and half experience
     # Beside a half-precision search the judge is dear, so it takes more to go to it.
     due = (kept * promise > seen.gap * (1 + task.search.rounded)) & (
         progress.phase <= Phase.CLOSING

@@ -19,7 +19,7 @@ def rewrite_graph(network: nn.Module) -> nn.Module:
     """Raises if the network's code cannot be traced."""
     wrapped = nn.Sequential(network)  # so that optional arguments keep their defaults
     traced = fx.GraphModule(wrapped, _Tracer().trace(wrapped))
-    for rewrite in (_drop_identity, _fold_batch_norm, _pool_before_relu):
+    for rewrite in (_drop_assertion, _drop_identity, _fold_batch_norm, _pool_before_relu):
         for node in list(traced.graph.nodes):
             rewrite(traced, node)
     traced.recompile()
@@ -33,6 +33,15 @@ def _layer(traced: fx.GraphModule, node: fx.Node) -> Any:
 def _bypass(node: fx.Node) -> None:
     node.replace_all_uses_with(node.all_input_nodes[0])
     node.graph.erase_node(node)
+
+
+def _drop_assertion(traced: fx.GraphModule, node: fx.Node) -> None:
+    """With all that only it reads. A look at a layer's shape would keep that from being folded."""
+    unread = [node] if node.target is torch._assert else []
+    while unread:
+        sources = (gone := unread.pop()).all_input_nodes
+        traced.graph.erase_node(gone)
+        unread += [one for one in sources if not one.users and one.op == "call_function"]
 
 
 def _drop_identity(traced: fx.GraphModule, node: fx.Node) -> None:

@@ -21,7 +21,7 @@ def preset_names(group: str) -> list[str]:
 @cache
 def config_file(name: str) -> dict[str, Any]:
     """`configs/<name>.yaml` over the files in its `defaults`, as Hydra composes them."""
-    own = yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+    own = yaml.load((CONFIGS / f"{name}.yaml").read_bytes(), yaml.CSafeLoader)
     inherited: dict[str, Any] = {}
     for base in own.pop("defaults", []):
         if base != "_self_":
