@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from robench.api.checklist import check as check
+    from robench.api.corruptions import corruptions as corruptions
     from robench.api.evaluation import evaluate as evaluate
     from robench.api.evaluation import score as score
     from robench.api.result import Result as Result
@@ -16,6 +17,7 @@ _HOMES = {
     "Result": "api.result",
     "RobenchError": "spec.errors",
     "check": "api.checklist",
+    "corruptions": "api.corruptions",
     "evaluate": "api.evaluation",
     "score": "api.evaluation",
 }

@@ -102,7 +102,7 @@ class Decoding:
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
         if image.has_transparency_data:
             image = image.convert("RGBA")
-            if self.background != "ignore" and np.min(image.getchannel("A")) < 255:
+            if self.background != "ignore" and np.asarray(image.getchannel("A")).min() < 255:
                 if self.background is None:
                     raise ImageError(f"has transparent pixels. {BACKGROUNDS}")
                 image = Image.alpha_composite(Image.new("RGBA", image.size, self.background), image)

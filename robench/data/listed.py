@@ -82,12 +82,12 @@ def listed_images(file: Path, wanted: table.Wanted, root: Path) -> Source:
     lines: dict[Path, int] = {}
     spellings = cache(_spellings)
     for name, line in zip(names, numbers, strict=True):
-        path, *others = _on_disk(root / name, spellings) or [None]
-        if not path:
+        if not (matches := _on_disk(root / name, spellings)):
             raise RobenchError(
                 f"{file}, line {line}: there is no image {root / name}. Correct the line or, with "
                 "dataset=csv, set dataset.root to the folder that the paths start from."
             )
+        path, *others = matches
         if others:
             raise RobenchError(
                 f"{file}, line {line}: '{name}' could be {path} or {others[0]}. "

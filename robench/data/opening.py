@@ -102,6 +102,8 @@ def open_images(
     guess = preprocessing.channels if preprocessing.channels_guessed else None
     if isinstance(first, np.ndarray) and guess not in (None, first.shape[2]):
         preprocessing, scope = replace(preprocessing, channels=None), f"{scope} as given"
+    if source.cropped and preprocessing.size:
+        preprocessing = replace(preprocessing, resize=preprocessing.size, crop=None)
     start, hashes = hashlib.sha256(scope.encode()).digest(), []
     encoded = isinstance(first, Path | bytes) and decoding != Decoding()
     for position, (at, digest) in enumerate(zip(chosen, taken.digests, strict=True)):
@@ -131,7 +133,7 @@ def own_classes(held: HeldData) -> Classes | None:
     if held.settings["classes"] is not None:
         return named_classes(held.settings["classes"])
     if not held.source or held.source.classes:
-        return held.source and held.source.classes
+        return held.source.classes if held.source else None
     names = sorted({str(label).strip() for label in np.unique(held.source.labels)})
     return None if any(map(WHOLE_NUMBER.fullmatch, names)) else Classes.of(names)
 
@@ -188,7 +190,8 @@ def _is_pair(data: Any) -> bool:
 def _in_memory(data: Any, settings: DataSettings, seed: int) -> HeldData:
     if _is_pair(data):
         if not isinstance(data[0], list | tuple):
-            return HeldData(settings, array_source(*data, white=settings["white_level"]))
+            arrays = dict(zip(("images", "labels", "targets"), data, strict=False))
+            return HeldData(settings, array_source(**arrays, white=settings["white_level"]))
         data = list(zip_longest(*data))  # a list of images, whose sizes may differ
     if isinstance(data, torch.Tensor | np.ndarray):
         raise RobenchError("The images have no labels. Give the pair (images, labels).")

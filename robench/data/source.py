@@ -33,6 +33,7 @@ class Source:
     take: Callable[[Sequence[int]], Taken]
     targets: np.ndarray | None = None
     classes: Classes | None = None  # what the integers mean, where the set says so
+    cropped: bool = False  # resized and cropped already, so never to be cropped again
     note: str = ""
     title: str = ""  # for reports, where the setting's name says too little
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from robench.report.curves import model_key
+from robench.report.curves import grouped, model_key
 from robench.report.escaping import csv
 from robench.report.figures import draw
 from robench.report.markup import latex_tables, markdown_tables
@@ -18,7 +18,7 @@ from robench.report.statistics import share, wilson
 from robench.report.tabulation import Cell, Table, percent
 from robench.spec import corruptions as spec
 from robench.spec.corruptions import ALEXNET_ERRORS, COMMON, SEVERITIES, Corruption
-from robench.store import Manifest, Run
+from robench.store import Manifest, Run, digest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,7 +39,7 @@ def is_corruption(manifest: Manifest) -> bool:
 def tally(runs: Iterable[tuple[Manifest, Callable[[], Run]]]) -> "Corruptions":
     """From manifests, each with a function that opens its run. One run is in memory at a time."""
     runs = sorted(runs, key=lambda pair: pair[0].created)
-    manifests = [replace(one, data=one.data | {"hash": one.data["study"]}) for one, _ in runs]
+    manifests = _by_study([one for one, _ in runs])
     models, datasets, rows = shown_models(manifests), data_labels(manifests), {}
     for manifest, (_, opened) in zip(manifests, runs, strict=True):
         run, attack, data = opened(), manifest.attack, manifest.data
@@ -62,6 +62,21 @@ def tally(runs: Iterable[tuple[Manifest, Callable[[], Run]]]) -> "Corruptions":
     rank = {pair: at for at, pair in enumerate(dict.fromkeys(key[:2] for key in rows))}
     keys = sorted(rows, key=lambda key: (rank[key[:2]], ORDER[key[2]], key[3]))
     return Corruptions(pd.DataFrame([rows[key] for key in keys]))
+
+
+def _by_study(manifests: list[Manifest]) -> list[Manifest]:
+    """With one data hash for each table. Folders share one unless a set differs between them."""
+
+    def differ(same: list[Manifest]) -> bool:
+        return all(len({one.data[key] for one in same}) > 1 for key in ("hash", "place"))
+
+    sets = grouped(manifests, lambda one: (one.data["study"], one.settings_hash))
+    split = {same[0].data["study"] for same in sets if differ(same)}
+    keys = (
+        [one.data["study"], one.data["study"] in split and one.data["place"]] for one in manifests
+    )
+    pairs = zip(manifests, keys, strict=True)
+    return [replace(one, data=one.data | {"hash": digest(key)}) for one, key in pairs]
 
 
 def mean_corruption_error(cells: pd.DataFrame) -> float:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -28,6 +29,8 @@ from robench.runtime.generators import seeded
 from robench.spec.settings import Settings
 from robench.store import Store, digest
 from robench.threats.norms import NORMS
+
+Read = TypeVar("Read")
 
 HELD_COPIES = 4  # of an image: pixels, first gradient, closest break, and the next chunk's
 
@@ -190,8 +193,8 @@ class Runner:
 
 
 def prefetched(
-    pieces: Iterable[np.ndarray], read: Callable[[list[int]], tuple[Chunk, np.ndarray]]
-) -> Iterator[tuple[np.ndarray, tuple[Chunk, np.ndarray]]]:
+    pieces: Iterable[np.ndarray], read: Callable[[list[int]], Read]
+) -> Iterator[tuple[np.ndarray, Read]]:
     """Decodes the next piece while the caller works on this one."""
     with ThreadPoolExecutor(1) as pool:
         ready = None
