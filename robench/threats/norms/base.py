@@ -11,11 +11,12 @@ from robench.runtime.rows import per_row
 from robench.spec.radii import GREY_LEVELS
 
 Lengths = TypeVar("Lengths", Tensor, np.ndarray)
+ROUNDING = 5e-7  # by which float32 may move a pixel that nobody has changed
 
 
 def within(distance: Lengths, eps: Lengths) -> Lengths:
     """Inside the ball, allowing for float32 rounding and nothing more."""
-    return distance <= eps * (1 + 2e-6) + 5e-7
+    return distance <= eps * (1 + 2e-6) + ROUNDING
 
 
 def as_float(pixels: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -25,6 +26,8 @@ def as_float(pixels: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
 
 class Norm(ABC):
     name: str
+    sparse = False  # whether its ball's corners change few values, so that dense steps are wasted
+    grain = 0.0  # the least difference between two sizes
 
     @abstractmethod
     def size(self, delta: Tensor) -> Tensor: ...
@@ -52,13 +55,17 @@ class Norm(ABC):
     def project(self, point: Tensor, clean: Tensor, eps: Tensor) -> Tensor:
         return self.shrink(point - clean, eps).add_(clean).clamp_(0, 1)
 
+    def steepness(self, gradient: Tensor, point: Tensor) -> Tensor:
+        """As `dual`, for moves from `point` that the pixel range may stop."""
+        return self.dual(gradient)
+
     def diameter(self, images: Tensor) -> float:
         """The radius from which a ball holds every image of this shape."""
         return self.size(torch.ones(1, *images.shape[1:])).item()
 
     def unit(self, delta: Tensor) -> Tensor:
         """`delta` scaled to size one, however small it is. Zero stays zero."""
-        delta = _divide(delta, peak(delta))
+        delta = scaled_to_peak(delta)
         return _divide(delta, self.size(delta))
 
 
@@ -68,6 +75,10 @@ def peak(values: Tensor) -> Tensor:
 
 def total(values: Tensor) -> Tensor:
     return values.sum(tuple(range(1, values.ndim)))
+
+
+def scaled_to_peak(values: Tensor) -> Tensor:
+    return _divide(values, peak(values))
 
 
 def _divide(delta: Tensor, size: Tensor) -> Tensor:
