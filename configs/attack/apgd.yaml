@@ -11,7 +11,7 @@ spec:
   plan: robench.attacks.apgd:plan
   revision: 1
   callable: APGD
-  norms: [linf, l2]
+  norms: [linf, l2, l1]
   cites:
     - key: croce2020reliable
       authors: Francesco Croce, Matthias Hein

@@ -9,7 +9,7 @@ spec:
   plan: robench.attacks.fab:plan
   revision: 1
   callable: FAB
-  norms: [linf, l2]
+  norms: [linf, l2, l1]
   cites:
     - key: croce2020minimally
       authors: Francesco Croce, Matthias Hein

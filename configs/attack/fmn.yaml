@@ -7,9 +7,9 @@ spec:
   title: FMN
   prose: the fast minimum-norm attack (FMN)
   plan: robench.attacks.fmn:plan
-  revision: 1
+  revision: 2
   callable: FMN
-  norms: [linf, l2]
+  norms: [linf, l2, l1, l0]
   finds_distances: true
   cites:
     - key: pintor2021fast

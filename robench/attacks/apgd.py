@@ -1,11 +1,12 @@
 """APGD (Croce and Hein, 2020), and a cheaper relative whose step shrinks on a fixed schedule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from robench.attacks.apgd_l1 import SparseApgd
 from robench.attacks.base import Climb, Plan, Seen
 from robench.attacks.stages import looped
 from robench.runtime.rows import Rows, choose
@@ -99,6 +100,9 @@ class Apgd(WithInertia):
 
 
 def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
-    return looped(
-        Apgd(norm=norm, steps=settings["steps"], loss=loss_for(settings["loss"])), settings
-    )
+    kind = SparseApgd if norm.sparse else Apgd
+    attack = kind(norm=norm, steps=settings["steps"], loss=loss_for(settings["loss"]))
+    whole = looped(attack, settings)
+    return replace(
+        whole, stages=(replace(whole.stages[0], minimal=False),)
+    )  # each radius has a run

@@ -22,7 +22,7 @@ class Fab(Minimal):
     def step(self, rows: Rows, seen: Seen) -> Rows:
         point, clean = rows["point"], rows["clean"]
         delta = point - clean
-        state = self.remember(rows, seen, self.norm.size(delta))
+        state = self.remember(rows, seen.adversarial, self.norm.size(delta))
         from_point = move_to_plane(self.norm, point, seen.loss, seen.gradient)
         clean_height = seen.loss - total(seen.gradient * delta)
         from_clean = move_to_plane(self.norm, clean, clean_height, seen.gradient)

@@ -1,14 +1,16 @@
 """What attacks share that look for the closest adversarial point."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from robench.attacks.base import Attack, Seen
-from robench.runtime.rows import Rows, choose, per_row
+from robench.attacks.base import Attack, OpenSweep, Plan, Seen, Stage
+from robench.attacks.stages import with_rivals
+from robench.runtime.rows import Rows, choose, count, per_row, take
 from robench.threats.norms import Norm, total
+from robench.threats.norms.sparse import SparseNorm, room_toward
 
 NEWTON_STEPS = 6
 TINY = 1e-20
@@ -17,8 +19,9 @@ TINY = 1e-20
 def move_to_plane(norm: Norm, start: Tensor, height: Tensor, slope: Tensor) -> Tensor:
     """The shortest move inside [0,1] that takes a linear function from `height` to zero."""
     downhill = slope * per_row(-height.sign(), slope)
-    heading, weight = downhill.sign(), slope.abs()
-    room = ((heading + 1) / 2 - start).abs_()
+    heading, weight, room = downhill.sign(), slope.abs(), room_toward(downhill, start)
+    if isinstance(norm, SparseNorm):
+        return norm.cheapest(weight, room, height.abs()).view_as(start).mul_(heading)
     speed = norm.ascent(weight)
     rate = weight * speed
     # The drop is concave and piecewise linear in the time, so Newton closes in from below.
@@ -32,6 +35,19 @@ def move_to_plane(norm: Norm, start: Tensor, height: Tensor, slope: Tensor) -> T
     return (speed * per_row(time, speed)).minimum(room).mul_(heading)
 
 
+def rise_needed(seen: Seen) -> Tensor:
+    """A little past the boundary, or a search would creep up on a tie for ever."""
+    return 2 * seen.doubt - seen.loss
+
+
+def adam(direction: Tensor, rows: Rows, age: Tensor) -> tuple[Tensor, Rows]:
+    """Adam's move at a rate of one, and its `mean` and `spread`, which start as zeros."""
+    mean, spread = rows["mean"].lerp(direction, 0.1), rows["spread"].lerp(direction**2, 0.001)
+    age = per_row(age + 1, mean).to(mean.dtype)
+    scale = (spread / (1 - 0.999**age)).sqrt_().add_(1e-8).mul_(1 - 0.9**age)
+    return mean / scale, {"mean": mean, "spread": spread}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Minimal(Attack):
     minimal: ClassVar[bool] = True
@@ -40,8 +56,8 @@ class Minimal(Attack):
         far = torch.full_like(rows["eps"], torch.inf)
         return {"point": rows["clean"], "best": rows["clean"], "best_size": far}
 
-    def remember(self, rows: Rows, seen: Seen, size: Tensor) -> Rows:
-        closer = seen.adversarial & (size < rows["best_size"])
+    def remember(self, rows: Rows, adversarial: Tensor, size: Tensor) -> Rows:
+        closer = adversarial & (size < rows["best_size"])
         return {
             "best": choose(closer, rows["point"], rows["best"]),
             "best_size": choose(closer, size, rows["best_size"]),
@@ -54,3 +70,40 @@ class Minimal(Attack):
 
     def claims_a_break(self, rows: Rows) -> Tensor:
         return rows["best_size"].isfinite()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Converging(Minimal):
+    """A row may be done before its steps run out."""
+
+    def init(self, rows: Rows) -> Rows:
+        return super().init(rows) | {"stride": torch.ones_like(rows["age"])}
+
+    def ending_if(self, done: Tensor, state: Rows, point: Tensor, age: Tensor) -> Rows:
+        stride = torch.where(done, self.steps - age, 1)
+        return self.ending(state | {"stride": stride}, point, age + stride)
+
+    def steps_taken(self, state: Rows) -> Tensor:
+        return state["stride"]
+
+
+def to_the_nearest_class(attack: Minimal, settings: dict[str, Any], passes: int) -> Plan:
+    """An attack follows the class that leads, so run again where another's boundary looks nearer."""
+    name, rivals, norm = settings["name"], settings["targets"], attack.norm
+
+    def distance_to_boundary(rows: Rows, seen: Seen) -> Tensor:
+        move = move_to_plane(norm, rows["clean"], seen.loss, seen.gradient)
+        short = -seen.loss - total(move * seen.gradient) > -0.01 * seen.loss
+        return norm.size(move).masked_fill(short, torch.inf)
+
+    def run(sweep: OpenSweep, jobs: Rows) -> None:
+        jobs = jobs | {"eps": torch.zeros_like(jobs["eps"])}  # no radius is close enough to stop
+        sweep.run(attack, jobs, name)
+        if rivals and sweep.targets is None:
+            pairs, ruler = with_rivals(sweep, jobs, rivals), Attack(norm=norm, steps=1)
+            distances = sweep.measure(ruler, pairs, distance_to_boundary).view(count(jobs), -1)
+            nearest = pairs["rival"].view_as(distances).gather(1, distances.argmin(1, True))[:, 0]
+            missed = nearest != sweep.closest_class(jobs)
+            sweep.run(attack, take(jobs | {"rival": nearest}, missed), name)
+
+    return Plan((Stage(run, minimal=True),), passes=passes, exact=True)

@@ -14,6 +14,11 @@ def norm_latex(norm: str) -> str:
     return rf"$\ell_{norm[1:]}$".replace("inf", r"\infty")
 
 
+def counts_pixels(norm: str) -> bool:
+    """Such radii are whole numbers."""
+    return norm == "l0"
+
+
 def bounds_each_pixel(norm: str) -> bool:
     """Such radii are typed in grey levels, and end at 1."""
     return norm == "linf"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from robench.spec.errors import RobenchError
-from robench.spec.norms import bounds_each_pixel
+from robench.spec.norms import bounds_each_pixel, counts_pixels
 
 MAX_RADII = 256
 GREY_LEVELS = 255
@@ -70,6 +70,11 @@ def checked_radii(eps: object, norm: str) -> tuple[float, ...]:
         raise RobenchError(
             f"An Linf radius of {radii[-1]:g} is above 1, the whole pixel range. "
             f"For {radii[-1]:g} grey levels write {radii[-1]:g}/255."
+        )
+    if counts_pixels(norm) and (parts := [radius for radius in radii if radius % 1]):
+        raise RobenchError(
+            f"An L0 radius counts pixels, so {parts[0]:g} is not one. Give whole numbers, "
+            "such as eps=10."
         )
     return tuple(radii)
 

@@ -28,6 +28,7 @@ class Norm(ABC):
     name: str
     sparse = False  # whether its ball's corners change few values, so that dense steps are wasted
     grain = 0.0  # the least difference between two sizes
+    stride = 1.0  # the Euclidean length of a first step that suits its projection
 
     @abstractmethod
     def size(self, delta: Tensor) -> Tensor: ...

@@ -11,6 +11,7 @@ from robench.threats.norms.sparse import SparseNorm, leading, room_toward
 
 class L0(SparseNorm):
     name = "l0"
+    stride = 10.0
     grain = 1.0
 
     def size(self, delta: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ STEP_SHARE = 0.01  # of the values, over which a step is spread
 
 class L1(SparseNorm):
     name = "l1"
+    stride = 10.0
 
     def size(self, delta: Tensor) -> Tensor:
         return total(delta.abs())

@@ -10,6 +10,7 @@ from robench.threats.norms.base import Norm, add_levels, peak, total
 
 class Linf(Norm):
     name = "linf"
+    stride = 10.0
 
     def size(self, delta: Tensor) -> Tensor:
         return peak(delta)

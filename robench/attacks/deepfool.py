@@ -1,0 +1,40 @@
+"""DeepFool (Moosavi-Dezfooli, Fawzi and Frossard, 2016): steps just past the linearised boundary."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from robench.attacks.base import Plan, Seen
+from robench.attacks.minimal import Converging, move_to_plane, rise_needed, to_the_nearest_class
+from robench.runtime.rows import Rows, choose, per_row
+from robench.threats.norms import Norm, total
+
+CLEARANCE = 0.002  # past the boundary, as a share of the distance
+WORTH_A_PASS = 0.01  # likewise
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepFool(Converging):
+    """After its first break it steps back once toward the clean image, to undo the overshoot."""
+
+    overshoot: float = 0.02
+
+    def step(self, rows: Rows, seen: Seen) -> Rows:
+        point, clean = rows["point"], rows["clean"]
+        delta = point - clean
+        state = self.remember(rows, seen.adversarial, self.norm.size(delta))
+        climbed = total(seen.gradient * delta)
+        rise = rise_needed(seen) + CLEARANCE * climbed.abs()
+        move = move_to_plane(self.norm, point, -rise, seen.gradient)
+        onward = point.add(move, alpha=1 + self.overshoot)
+        excess = (-rise / climbed).nan_to_num(0).clamp(0, 1)
+        back = point.addcmul(delta, per_row(excess, delta), value=-1)
+        done = rows["best_size"].isfinite() | (seen.adversarial & (excess < WORTH_A_PASS))
+        point = choose(seen.adversarial, back, onward).clamp_(0, 1)
+        return self.ending_if(done, state, point, rows["age"])
+
+
+def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
+    attack = DeepFool(norm=norm, steps=settings["steps"], overshoot=settings["overshoot"])
+    return to_the_nearest_class(attack, settings, passes=2 * (5 + settings["targets"]))
