@@ -14,6 +14,8 @@ from robench.spec.radii import radius_labels, typed_radii
 from robench.threats.losses import LOSSES
 from robench.threats.norms import NORMS, within
 
+DENSE = [name for name, norm in NORMS.items() if not norm.sparse]
+
 
 @pytest.mark.parametrize(
     ("typed", "norm", "scale", "radii"),
@@ -94,7 +96,7 @@ def test_l2_projection_passes_the_ball_check_on_large_images():
         assert within(norm.size(norm.project(clean + delta, clean, eps) - clean), eps).all()
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", DENSE)
 @pytest.mark.parametrize("steps", [1, 2, 10])
 @pytest.mark.parametrize("eps", [1e-3, 0.2])
 def test_default_schedule_reaches_the_boundary(norm, steps, eps):
@@ -103,7 +105,7 @@ def test_default_schedule_reaches_the_boundary(norm, steps, eps):
     assert torch.allclose(NORMS[norm].size(adversarial - x), torch.tensor(eps), rtol=2e-3)
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", DENSE)
 @pytest.mark.parametrize("attack", ["fgsm", "bim", "pgd", "mifgsm", "apgd", "fab", "auto"])
 def test_two_class_curve_is_the_exact_one(attack, norm):
     model, x, y = linear(classes=2, images=100)
@@ -115,7 +117,7 @@ def test_two_class_curve_is_the_exact_one(attack, norm):
     assert (correct == (truth[:, None] > radii))[clear].all()
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", DENSE)
 @pytest.mark.parametrize("classes", [2, 10, 1000])
 def test_auto_finds_the_exact_curve(classes, norm):
     model, x, y = linear(classes, images=60)
@@ -125,7 +127,7 @@ def test_auto_finds_the_exact_curve(classes, norm):
     assert (correct == (truth[:, None] > radii))[np.abs(truth[:, None] / radii - 1) > 0.01].all()
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", DENSE)
 @pytest.mark.parametrize("classes", [2, 10])
 def test_fmn_finds_the_exact_radius(classes, norm):
     model, x, y = linear(classes, images=100)

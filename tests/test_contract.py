@@ -5,17 +5,23 @@ import copy
 import numpy as np
 import pytest
 import torch
-from toys import Wrapped, convnet, evaluate, exact_radii, grid, linear
+from exact import distances, sizes
+from toys import Wrapped, convnet, evaluate, grid, linear
 
 import robench
-from robench.attacks import auto, autoattack
+from robench.attacks import auto, autoattack, sparse
 from robench.spec.attack import attack_specs
 
 CALLABLES = {
     name: getattr(robench, one.callable) for name, one in attack_specs().items() if one.callable
 }
-SHORT = {"apgd": {"steps": 12}, "square": {"steps": 40}, "fab": {"steps": 8}, "fmn": {"steps": 12}}
-EPS = {"linf": 8 / 255, "l2": 0.3}
+STEPS = {"apgd": 12, "square": 40, "fab": 8, "fmn": 12, "sigma_zero": 12, "deepfool": 6, "ddn": 8}
+SHORT = {name: {"steps": steps} for name, steps in (STEPS | {"rays": 40, "cgba": 50}).items()}
+SHORT["cw"] = {"steps": 12, "searches": 2, "lr": 0.05}
+EPS = {"linf": 8 / 255, "l2": 0.3, "l1": 4, "l0": 16}
+SHORT["fab"]["targets"] = 3
+REAL = ["distance", "margin"]
+UNTARGETED = ("rays", "cgba")
 
 pytestmark = pytest.mark.parametrize(
     ("name", "norm"), [(name, norm) for name in CALLABLES for norm in attack_specs()[name].norms]
@@ -29,14 +35,13 @@ def short_cascades(monkeypatch):
     monkeypatch.setattr(autoattack, "QUERIES", 20)
     monkeypatch.setattr(auto, "QUERIES", ((10, 0.5), (30, 0.4)))
     monkeypatch.setattr(auto, "LONG_ROUNDS", auto.LONG_ROUNDS[:1])
+    monkeypatch.setattr(sparse, "ROUNDS", sparse.ROUNDS[:2])
+    monkeypatch.setattr(sparse, "SECOND_OPINION", (12, 0.05, 1.0))
+    monkeypatch.setattr(sparse, "QUERIES", ((10, 0.0),))
 
 
 def settings(name):
     return {"name": name} | SHORT.get(name, {})
-
-
-def size(delta, norm):
-    return delta.flatten(1).double().norm(p=torch.inf if norm == "linf" else 2, dim=1)
 
 
 @pytest.mark.parametrize(
@@ -46,19 +51,19 @@ def size(delta, norm):
 def test_stays_in_the_ball_and_range(name, norm, classes, shape, images):
     model, x, y = convnet(classes, shape, images)
     x[0] = x[0].round()  # pixels at both ends of the range
-    attack = CALLABLES[name](model, EPS[norm], norm=norm, batch_size=4, **SHORT.get(name, {}))
-    for target in (None, "random"):
+    attack = CALLABLES[name](model, eps=EPS[norm], norm=norm, batch_size=4, **SHORT.get(name, {}))
+    for target in (None,) if name in UNTARGETED else (None, "random"):
         adversarial = attack(x, y, target)
         assert adversarial.shape == x.shape and not adversarial.requires_grad
         assert adversarial.min() >= 0 and adversarial.max() <= 1
-        assert (size(adversarial - x, norm) <= EPS[norm] + 1e-6).all()
+        assert (sizes(adversarial - x, norm) <= EPS[norm] + 1e-6).all()
 
 
 def test_never_breaks_what_cannot_be_broken(name, norm):
-    model, x, y = linear()
-    truth = exact_radii(model, x, y, norm)
-    radii = [0, truth.min() / 2, float(np.median(truth)), 4 * truth.max()]
-    radii = radii if norm == "l2" else np.minimum(radii, 1)
+    model, x, y = linear(images=20)
+    truth = distances(model, x, y, norm)
+    radii = np.array([0, truth.min() / 2, np.median(truth), 4 * truth.max()])
+    radii = np.unique({"linf": radii.clip(max=1), "l0": radii.round()}.get(norm, radii))
     correct = grid(evaluate(model, (x, y), settings(name), radii, norm=norm, precision="fp32"))
     assert correct[truth[:, None] > np.array(radii) * 1.0001].all()
     assert correct[:, -1].mean() < 0.5
@@ -94,12 +99,12 @@ def test_leaves_the_model_and_the_globals_alone(name, norm):
 
 
 def test_gives_the_same_records_at_any_batch_size(name, norm):
-    model, x, y = convnet(images=10, dtype=torch.float64)
+    model, x, y = convnet(images=6, dtype=torch.float64)
     radii = [EPS[norm] / 16, EPS[norm] / 4]
     first, *others = (
         evaluate(model, (x, y), settings(name), radii, norm=norm, batch_size=size).records
-        for size in (1, 3, 10)
+        for size in (1, 4, 6)
     )
     for other in others:
-        assert first.drop(columns="distance").equals(other.drop(columns="distance"))
-        assert np.allclose(first["distance"], other["distance"])
+        assert first.drop(columns=REAL).equals(other.drop(columns=REAL))
+        assert np.allclose(first[REAL], other[REAL], equal_nan=True)

@@ -103,6 +103,5 @@ def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
     kind = SparseApgd if norm.sparse else Apgd
     attack = kind(norm=norm, steps=settings["steps"], loss=loss_for(settings["loss"]))
     whole = looped(attack, settings)
-    return replace(
-        whole, stages=(replace(whole.stages[0], minimal=False),)
-    )  # each radius has a run
+    # Unlike other attacks that leave the ball, APGD-L1 needs a run at each radius.
+    return replace(whole, stages=(replace(whole.stages[0], minimal=False),))

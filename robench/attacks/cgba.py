@@ -67,7 +67,7 @@ class Cgba(LabelOnly):
         clean, diameter, found = rows["clean"], rows["diameter"], rows["found"]
         distance, along = self.norm.size(diameter), self.norm.unit(diameter)
         normal = rows["normal"] * room_toward(rows["normal"], clean).sign_()
-        across = self.norm.unit(normal - along * per_row(total(normal * along), along))
+        across = self._square_to(along, normal)
         probing = rows["tick"] < _probes(rows)
         angle = (rows["low"] + rows["high"]) / 2 * ~probing
         point = clean.addcmul(diameter, per_row(angle.cos() ** 2, clean))
@@ -80,8 +80,12 @@ class Cgba(LabelOnly):
         )
         start = FAINTEST_START * 2 ** (age % START_SIZES) * clean.shape[1:].numel() ** 0.5
         length = choose(found, PROBE_LENGTH * distance * probing, start.to(distance.dtype))
-        ripple = self.norm.unit(_ripple(noise.derive(rows["key"], age), band, clean))
+        # The normal's part along the diameter is not wanted, and would drown the rest.
+        ripple = self._square_to(along, _ripple(noise.derive(rows["key"], age), band, clean))
         return point.addcmul_(ripple, per_row(length, clean)).clamp_(0, 1)
+
+    def _square_to(self, along: Tensor, direction: Tensor) -> Tensor:
+        return self.norm.unit(direction - along * per_row(total(direction * along), along))
 
 
 def _probes(rows: Rows) -> Tensor:

@@ -17,7 +17,7 @@ LAST_CHANGE = 0.002
 
 @dataclass(frozen=True, kw_only=True)
 class Ddn(Minimal):
-    """Until its first break the length follows the linear estimate, so no steps go on finding it."""
+    """The linear estimate leads the length to the boundary, which saves most of the steps."""
 
     gamma: float = 0.05
 

@@ -1,4 +1,4 @@
-"""DeepFool (Moosavi-Dezfooli, Fawzi and Frossard, 2016): steps just past the linearised boundary."""
+"""DeepFool (Moosavi-Dezfooli, Fawzi and Frossard, 2016): steps past the linearised boundary."""
 
 from dataclasses import dataclass
 from typing import Any

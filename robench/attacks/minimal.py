@@ -88,7 +88,7 @@ class Converging(Minimal):
 
 
 def to_the_nearest_class(attack: Minimal, settings: dict[str, Any], passes: int) -> Plan:
-    """An attack follows the class that leads, so run again where another's boundary looks nearer."""
+    """It follows the class that leads, so run it again where another's boundary looks nearer."""
     name, rivals, norm = settings["name"], settings["targets"], attack.norm
 
     def distance_to_boundary(rows: Rows, seen: Seen) -> Tensor:

@@ -41,7 +41,7 @@ QUERIES = ((20, 0.4), (200, 0.7), (1000, 0.9), (5000, 0.0))
 
 @dataclass(frozen=True, kw_only=True)
 class Accumulating(Climb):
-    """Remembers the moves that the projection refuses, so a pixel gets in by being steep for long."""
+    """Remembers moves that the projection refuses, so a pixel gets in by being steep for long."""
 
     first_step: float = 6.0  # for the steepest value
 
