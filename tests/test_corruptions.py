@@ -317,6 +317,12 @@ def test_generated_draws_follow_the_image_and_the_seed_alone(library, tmp_path):
     assert (margins("c", 4, seed=1) != first).all() and (np.random.get_state()[1] == state).all()
 
 
+def test_spatter_without_a_drop_leaves_the_image(library):
+    pixels = torch.full((12, 3, 8, 8), 128, dtype=torch.uint8)
+    made = generated.corrupted(pixels, Corruption("spatter", 1), list(range(12)))
+    assert made.min() >= 127
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 17, 45)])
 def test_every_corruption_is_repeatable_at_any_size(library, shape):

@@ -29,8 +29,6 @@ def generator_name() -> str:
 
 def corrupted(pixels: Tensor, corruption: Corruption, seeds: list[int]) -> Tensor:
     """NCHW pixels as uint8, each image by its own seed. This reseeds NumPy's global generator."""
-    from imagecorruptions import corrupt
-
     _, channels, height, width = pixels.shape
     if channels not in (1, 3):
         raise RobenchError(f"Corruptions need grey or RGB images; these have {channels} channels.")
@@ -41,9 +39,20 @@ def corrupted(pixels: Tensor, corruption: Corruption, seeds: list[int]) -> Tenso
     margins = ((0, 0), (top, down - top), (left, across - left), (0, 0))
     padded, results = np.pad(pixels.permute(0, 2, 3, 1).numpy(), margins, "edge"), []
     for image, seed in zip(padded, (seed % 2**32 for seed in seeds), strict=True):
-        np.random.seed(seed)
-        options = {"seed": seed} if corruption.name in OWN_GENERATOR else {}
-        result = corrupt(image, corruption.severity, corruption.name, **options)
+        result = _one(image, corruption, seed)
         # Grey comes back as RGB. One channel keeps the noise's full strength, as a mean would not.
         results.append(result[top : top + height, left : left + width, :channels])
     return torch.from_numpy(np.stack(results)).permute(0, 3, 1, 2)
+
+
+def _one(image: np.ndarray, corruption: Corruption, seed: int) -> np.ndarray:
+    from imagecorruptions import corrupt
+
+    np.random.seed(seed)
+    options = {"seed": seed} if corruption.name in OWN_GENERATOR else {}
+    # A small image may get no drop of spatter. The library then divides 0 by 0, and returns black.
+    with np.errstate(invalid="raise" if corruption.name == "spatter" else None):
+        try:
+            return corrupt(image, corruption.severity, corruption.name, **options)
+        except FloatingPointError:
+            return image

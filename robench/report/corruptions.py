@@ -121,7 +121,7 @@ class Corruptions:
 
     def methods(self) -> list[str]:
         """A paragraph for each data set."""
-        return [" ".join([_caption(cells), *_notes(cells)]) for cells in self._by_dataset]
+        return list(map(_methods, self._by_dataset))
 
     def plot(self) -> "Figure":
         """Mean accuracy against severity."""
@@ -195,10 +195,19 @@ def _caption(cells: pd.DataFrame) -> str:
     )
 
 
+def _methods(cells: pd.DataFrame) -> str:
+    opening = (
+        f"On {cells['dataset'].iloc[0]}, the unmodified float32 model classifies "
+        f"{cells['n'].max():,} images for each corruption and severity, and we average the "
+        "accuracies."
+    )
+    return " ".join([opening, *(note.removeprefix(f"{PARTIAL} ") for note in _notes(cells))])
+
+
 def _origin(cells: pd.DataFrame) -> list[str]:
     return [
-        f"These are not the published images: {generator} made them, with ImageNet-C's constants. "
-        "Do not compare the figures with published ones."
+        f"These are not the published images: {generator} made them with ImageNet-C's constants, "
+        "so the figures are not comparable with published ones."
         for generator in set(cells["generator"]) - {""}
     ]
 
@@ -207,13 +216,13 @@ def _notes(cells: pd.DataFrame) -> list[str]:
     notes, lacking = _origin(cells), dict[str, list[str]]()
     if cells["has_mce"].all():
         notes.append(
-            "mCE: the mean over corruptions of the error divided by AlexNet's on all 50,000 "
-            "images. Lower is better."
+            "The mCE is the mean over corruptions of the error divided by AlexNet's on all "
+            "50,000 images, and lower is better."
         )
     for own in _by_model(cells):
         lacking.setdefault(_missing(own), []).append(own["model"].iloc[0])
     notes += [
-        f"{PARTIAL} Not the whole benchmark. Missing for {', '.join(models)}: {missing}."
+        f"{PARTIAL} This is not the whole benchmark. Missing for {', '.join(models)}: {missing}."
         for missing, models in lacking.items()
         if missing
     ]
