@@ -16,8 +16,8 @@ from benchmarks.commands import measured
 from benchmarks.workloads import CIFAR, card
 
 MODEL = "cifar10_resnet20_standard"
-NAMES = ("gaussian_noise", "shot_noise")
-SIZES = (500, 2_000)  # images in each of the ten sets
+NAMES = ("gaussian_noise",)
+SIZES = (500, 2_500)  # images at each severity
 BATCH = 100
 
 
