@@ -152,7 +152,8 @@ def _opened(repeats: list[_Found]) -> list[Run]:
         taken = {eps for run in runs for eps in run.manifest.eps}
         for radii in filter(None, (complete - taken, unfinished - taken)):
             manifest = replace(same[0].shown, eps=sorted(radii), checks=checks)
-            run = Run.assemble(manifest, records[records["eps"].isin(radii)], examples)
+            own = records if radii >= {*counts.index} else records[records["eps"].isin(radii)]
+            run = Run.assemble(manifest, own, examples)
             runs.append(replace(run, checklist=checklist))
         if taken or len(records) > len(runs[0].records):
             runs[0].other_breaks.append(breaks_in(records))

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections import Counter
+from functools import cache
 
 import numpy as np
 
@@ -87,6 +88,7 @@ def _stack(text: str, longest: int) -> _Lines:
     return [(latex(line), _width(line)) for line in textwrap.wrap(text, longest) or [""]]
 
 
+@cache
 def _width(text: str) -> float:
     wide = {True: 1.5, False: 1}
     return LETTER * sum(

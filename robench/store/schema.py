@@ -51,15 +51,16 @@ def records_of(images: pd.DataFrame, tables: Iterable[pa.Table]) -> pd.DataFrame
     """The records of `images` among `tables`, in the images' order and then by radius."""
     table = pa.concat_tables([RECORDS.empty_table(), *tables], promote_options="default")
     at = table.column_names.index("step")  # format 1 has none
-    records = table.set_column(at, "step", table["step"].fill_null(-1)).to_pandas()
+    table = table.set_column(at, "step", table["step"].fill_null(-1))
+    records = {key: table[key].to_numpy() for key in ("image_hash", "eps", "correct", "success")}
     position = pd.Index(images["image_hash"]).get_indexer(records["image_hash"])
-    eps = records["eps"].to_numpy()
+    eps = records["eps"]
     # Jobs that share a folder may have done the same work. A break outranks a miss.
     order = np.lexsort((records["correct"], ~records["success"], eps, position))
     order = order[position[order] >= 0]
     first = np.ones(len(order), bool)
     first[1:] = (np.diff(position[order]) != 0) | (np.diff(eps[order]) != 0)
-    return records.take(order[first]).reset_index(drop=True)
+    return table.take(order[first]).to_pandas(use_threads=False)
 
 
 @dataclass(frozen=True)
