@@ -206,6 +206,11 @@ def test_a_lesser_adaptive_run_lifts_no_mark(lesser):
     assert soundness(*runs)["worst case"] == [False]
 
 
+def test_no_weaker_attack_is_missed_where_an_adaptive_one_ran():
+    runs = run_of({0.1: [0]}, attack="fgsm"), run_of({0.2: [1]}, attack="auto")
+    assert worst(*runs)["all_attacks"].tolist() == [False, True]
+
+
 def test_a_checklist_marks_an_adaptive_attack_only_if_it_tested_it():
     for tested in ("bim", "auto"):
         run = replace(run_of({0.1: []}, attack="auto"), checklist=[replace(MASKED, attack=tested)])

@@ -9,6 +9,7 @@ import pandas as pd
 from robench.report import accuracy_figure, refresh_report, summarise, terminal_table
 from robench.report.files import check_destination
 from robench.report.page import notebook_html
+from robench.report.study import arrange
 from robench.run.stored_run import StoredRun
 from robench.store import Run, Store
 
@@ -37,11 +38,13 @@ class Result:
     def records(self) -> pd.DataFrame:
         """A row for each model, attack, image and radius. Transfer rows name their `source`."""
 
+        curves = {id(one.runs[0]): (g, one) for g in arrange(self.runs) for one in g.curves}
+
         def labelled(run: Run) -> pd.DataFrame:
-            manifest = run.manifest
-            names = {"model": manifest.model["name"], "attack": manifest.attack["name"]}
-            names |= {"source": manifest.source["name"]} if manifest.source else {}
-            tags = manifest.model.get("tags", {}).items()
+            group, curve = curves[id(run)]
+            names = {"model": curve.model.label, "attack": curve.attack}
+            names |= {"source": group.source_of(curve).label} if run.manifest.source else {}
+            tags = curve.model.tags.items()
             names |= {"tag_" * (key in {*names, *run.records}) + key: value for key, value in tags}
             return run.records.assign(**names)[[*names, *run.records.columns]]
 

@@ -45,8 +45,8 @@ def _test(a: Pool, b: Pool) -> dict[str, Any]:
         name, p_value = "t-test over seeds", t_test(a.values, b.values)
     else:
         first, second = (np.asarray(row.scores[0].verdicts) for row in (a, b))
-        name, p_value = "McNemar", mcnemar((first & ~second).sum(), (second & ~first).sum())
-    return {"best": a.label, "difference": b.mean - a.mean, "test": name, "p_value": float(p_value)}
+        name, p_value = "McNemar", float(mcnemar((first & ~second).sum(), (second & ~first).sum()))
+    return {"best": a.label, "difference": b.mean - a.mean, "test": name, "p_value": p_value}
 
 
 def all_pairs(scores: Sequence[Score]) -> pd.DataFrame | None:

@@ -99,7 +99,12 @@ class Curve:
 
     def thinly_covered(self, radius: float) -> bool:
         """Whether some of its attacks left this radius out, which may raise the figure."""
-        return radius > 0 and self.coverage[radius] != self.attacks and self.correct[radius].any()
+        if radius == 0 or self.coverage[radius] == self.attacks or not self.correct[radius].any():
+            return False
+        return not any(adaptive(one.manifest) for one in self._vouching(radius))
+
+    def _vouching(self, radius: float) -> list["Curve"]:
+        return [one for one in self.parts if one.n == self.n and one.covers(radius)]
 
     def failed_at(self, radius: float) -> list[Check]:
         """The failed checks for which this figure may still be too high."""
@@ -107,7 +112,7 @@ class Curve:
             return []
         if not self.parts:
             return [one for one in self.checks if _stands(one, radius, self.checks)]
-        whole = [one for one in self.parts if one.n == self.n and one.covers(radius)]
+        whole = self._vouching(radius)
         doubts = [
             one.failed_at(radius) for one in [c for c in whole if adaptive(c.manifest)] or whole
         ]

@@ -87,7 +87,7 @@ def _figures(groups: list[RunGroup], x: str | None) -> tuple[dict[str, bytes], d
     """The files, and a caption for each stem."""
     from robench.report.drawing import render
 
-    files, captions = {}, {}
+    files, captions = dict[str, bytes](), {}
     for stem, panels in report_figures(groups, x):
         figure = draw(panels)
         files |= {f"{stem}.{kind}": render(figure, kind) for kind in ("png", "pdf")}

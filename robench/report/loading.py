@@ -56,7 +56,7 @@ def repeat_key(manifest: Manifest) -> tuple[object, ...]:
 
 
 def stores_in(folders: Iterable[str | Path]) -> list[Store]:
-    stores = {}
+    stores: dict[Path, Store] = {}
     for folder in folders:
         if not (below := {path.resolve(): Store(path) for path in _walk(Store(folder).folder)}):
             raise RobenchError(

@@ -211,12 +211,20 @@ def typed_settings(manifest: Manifest) -> dict[str, Any]:
 
 
 def run_settings(manifest: Manifest) -> dict[str, Any]:
-    return typed_settings(manifest) | {
-        "seed": manifest.seed,
-        "export": manifest.export,
-        "target": None if manifest.target == "none" else manifest.target,
-        "revision": manifest.revision if outdated(manifest) else None,
-    }
+    """All that may tell two runs of one attack apart, such as the numbers in a user's object."""
+    state = manifest.attack.get("state")
+    own = state.items() if isinstance(state, dict) else ()
+    numbers = {key: one for key, one in own if isinstance(one, int | float) and key[0] != "_"}
+    return (
+        numbers
+        | typed_settings(manifest)
+        | {
+            "seed": manifest.seed,
+            "export": manifest.export,
+            "target": None if manifest.target == "none" else manifest.target,
+            "revision": manifest.revision if outdated(manifest) else None,
+        }
+    )
 
 
 def _circumstances(run: Run) -> dict[str, Any]:

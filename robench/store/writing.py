@@ -57,6 +57,7 @@ def write_files(
     contents = {name: one.encode() if isinstance(one, str) else one for name, one in files.items()}
     with _writing(out / INDEX):
         stale = [path.name for path in out.iterdir() if replaces(path.name)]
+        stale = list(_index(out).keys() & stale)
         before = {name: one for name in [*files, *stale] if (one := _read(out / name)) is not None}
         index = _index(out)
         edited = {name for name, one in before.items() if _hash(one) not in index.get(name, ())}
@@ -65,7 +66,8 @@ def write_files(
             for name in kept:
                 backup = Path(name).with_stem(f"{Path(name).stem}-{_hash(before[name])[:8]}")
                 write_atomically(out / "backups" / backup, before[name])
-            print(f"{out / 'backups'} keeps your earlier {', '.join(kept)}.", file=sys.stderr)
+            which = ", ".join(kept) if len(kept) <= 3 else f"{len(kept)} files"
+            print(f"{out / 'backups'} keeps your earlier {which}.", file=sys.stderr)
         new = [name for name, one in contents.items() if _hash(one) not in index.get(name, ())]
         with (out / INDEX).open("ab", buffering=0) as log:
             log.write("".join(f"{name}\t{_hash(contents[name])}\n" for name in new).encode())
