@@ -77,7 +77,7 @@ def test_the_head_comes_from_the_datas_classes(clip, tmp_path, size, attacked):
     assert model.preprocessing.size == attacked and model.classes.names == tuple(sorted(NAMES))
     ours = model.module(as_tensor(list(map(model.preprocessing, images))))
     torch.testing.assert_close(
-        ours, theirs(clip, images, sorted(NAMES), PROMPTS), atol=0.06, rtol=0
+        ours, theirs(clip, images, sorted(NAMES), PROMPTS), atol=0.01, rtol=0
     )
     assert not any("text" in name for name in model.module.state_dict())
 

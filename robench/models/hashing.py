@@ -98,7 +98,10 @@ class _Reader:
         if value is None or isinstance(value, int | float | str):
             return value
         if isinstance(value, np.ndarray | np.generic):
-            return self.describe(value.tolist(), depth + value.ndim)
+            if value.size <= _MAX_READABLE or value.dtype.hasobject:
+                return self.describe(value.tolist(), depth + value.ndim)
+            self.saw_tensors = True
+            return f"<array {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()[:16]}>"
         if isinstance(value, Tensor):
             self.saw_tensors = True
             return f"<tensor {_tensors_hash([('', value)])}>"

@@ -27,6 +27,11 @@ def load_pretrained(name: str) -> tuple[nn.Module, Card]:
         return _HUBS[hub](model)
     except RobenchError:
         raise
+    except ImportError as error:
+        raise RobenchError(
+            f"{name} needs a package that is missing ({first_line(error).split('. ')[0]}). For hf/ "
+            "models: pip install transformers sentencepiece protobuf."
+        ) from error
     except Exception as error:
         raise RobenchError(
             f"Cannot load {name} ({first_line(error)}). Check the name and the network, or write "
@@ -85,10 +90,7 @@ def _from_torchvision(name: str) -> tuple[nn.Module, Card]:
 
 
 def _from_transformers(name: str) -> tuple[nn.Module, Card]:
-    try:
-        import transformers
-    except ImportError as error:
-        raise RobenchError(f"hf/{name} needs transformers: pip install transformers.") from error
+    import transformers
 
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     fine_tuned = any(one.endswith("Classification") for one in config.architectures or ())

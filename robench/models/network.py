@@ -51,11 +51,10 @@ def _from_hub(card: Card) -> Built:
     if path := card.get("weights"):
         checkpoint = read_checkpoint(path, card.get("unsafe_pickle", False))
         load = partial(load_weights, checkpoint=checkpoint, key=card.get("weights_key"))
-        network.load(load) if isinstance(network, TwoTowers) else load(network)
+        network.load(load, card) if isinstance(network, TwoTowers) else load(network)
     if isinstance(network, TwoTowers):
         card.setdefault("prompts", DEFAULT_PROMPTS)
-        names = classes.natural_names if (classes := card.get("classes")) else []
-        network = network.classifier(names, card["prompts"], card["interpolation"])
+        network = network.classifier(card)
     return Built(network.float().cpu(), card, [])
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
+from robench.models.card import Card
 from robench.models.hashing import weights_hash
 from robench.spec.errors import RobenchError
 from robench.store.schema import digest
@@ -15,6 +16,7 @@ from robench.store.schema import digest
 MODEL_TYPES = ("clip", "siglip")
 DEFAULT_PROMPTS = ["a photo of a {}."]
 TEXTS_AT_ONCE = 64
+HALF_UP = 0.501  # ties are common, and must fall the same way on every device
 
 _class_vectors: dict[str, Tensor] = {}  # checkpoints that differ in the image side share them
 
@@ -22,11 +24,15 @@ _class_vectors: dict[str, Tensor] = {}  # checkpoints that differ in the image s
 class ZeroShot(nn.Module):
     """The image side, under a head that holds all that is needed of the text side."""
 
-    def __init__(self, both: Any, interpolation: str) -> None:
+    def __init__(self, both: Any, card: Card) -> None:
         super().__init__()
         self.vision_model, self.side = both.vision_model, both.config.vision_config.image_size
         self.visual_projection = getattr(both, "visual_projection", nn.Identity())
-        self.interpolation = interpolation if interpolation == "bilinear" else "bicubic"
+        self.interpolation = "bilinear" if card["interpolation"] == "bilinear" else "bicubic"
+        self.mean, self.std = (
+            nn.Buffer(torch.tensor(values).view(-1, 1, 1), persistent=False)
+            for values in (card["mean"] or [0.0], card["std"] or [1.0])
+        )
         self.head: nn.Linear | None = None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -36,9 +42,20 @@ class ZeroShot(nn.Module):
                 "`classes` in its card."
             )
         if x.shape[2:] != (self.side, self.side):
-            x = interpolate(x.float(), self.side, mode=self.interpolation, antialias=True)
+            x = self._resized(x.float())
         features = self.visual_projection(self.vision_model(pixel_values=x).pooler_output)
         return self.head(normalize(features.float()))
+
+    def _resized(self, x: Tensor) -> Tensor:
+        """As the hub's processor does it, to 8 bits after each axis, but with a smooth gradient.
+
+        Leaving the rounding out would move SigLIP's logits by 0.3, and change its predictions.
+        """
+        levels = (x * self.std + self.mean) * 255
+        for size in ((x.shape[2], self.side), (self.side, self.side)):
+            levels = interpolate(levels, size, mode=self.interpolation, antialias=True)
+            levels = levels + ((levels + HALF_UP).floor().clamp(0, 255) - levels).detach()
+        return (levels / 255 - self.mean) / self.std
 
 
 class TwoTowers(nn.Module):
@@ -48,19 +65,20 @@ class TwoTowers(nn.Module):
         super().__init__()
         self.both, self.tokenizer = both, tokenizer
 
-    def load(self, into: Callable[[nn.Module], None]) -> None:
+    def load(self, into: Callable[[nn.Module], None], card: Card) -> None:
         """Weights of the image side with or without its projection, or else of both sides."""
         for part in (self.both.vision_model, self.both):
             with suppress(RobenchError):
                 into(part)
                 return
-        into(ZeroShot(self.both, "bicubic"))
+        into(ZeroShot(self.both, card))
 
-    def classifier(self, names: list[str], prompts: list[str], interpolation: str) -> ZeroShot:
-        network = ZeroShot(self.both, interpolation)
-        if names:
+    def classifier(self, card: Card) -> ZeroShot:
+        network = ZeroShot(self.both, card)
+        if classes := card.get("classes"):
+            vectors = self._vectors(classes.natural_names, card["prompts"])
             # SigLIP's bias is the same for all classes, and so decides nothing.
-            weight = self._vectors(names, prompts) * self.both.logit_scale.detach().exp()
+            weight = vectors * self.both.logit_scale.detach().exp()
             network.head = nn.Linear(weight.shape[1], len(weight), bias=False)
             network.head.weight.data = weight
         return network
