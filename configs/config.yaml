@@ -6,8 +6,8 @@ defaults:
   - override hydra/hydra_logging: none
 
 model: [fashion_standard, fashion_robust]  # names or paths of cards; timm/, torchvision/ or hf/NAME
-norm: linf  # or l2
-eps: [1, 2, 4, 8, 16]  # Linf: grey levels out of 255. L2 and fractions: the [0,1] scale
+norm: linf  # or l2, l1, l0
+eps: [1, 2, 4, 8, 16]  # Linf: grey levels out of 255. L2, L1 and fractions: the [0,1] scale
 eps_scale: null  # what bare numbers are out of; 1 for MNIST's 0.3
 target: none  # random, least_likely, runner_up, dataset, or a class name or number
 device: auto  # cpu, cuda or cuda:N
@@ -25,6 +25,8 @@ image: null  # a photo's path, or an image's id; null is a bundled photo, or the
 label: null  # a photo's class; null is the model's prediction
 run: null  # the output folder of an evaluation
 adversarial: null  # a folder or array file of images made elsewhere
+corruption: null  # names, such as fog,snow; null is the usual 15
+severity: null  # some of 1 to 5; null is all
 
 hydra:
   output_subdir: null

@@ -242,7 +242,7 @@ def test_export_score_and_report_commands():
         ("eps=${nothing}", "do not compose"),
         ("eps={a:1}", "eps"),
         ("seed=1,2", "-m"),
-        ("norm=l1", "linf"),
+        ("norm=l3", "linf"),
         ("precision=half", "fp16"),
         ("batch_size=0", "greater than or equal to 1"),
         ("export=jpg", "png"),

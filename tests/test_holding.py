@@ -156,6 +156,12 @@ def exported(dynamic=True):
     return torch.export.export(Net().eval(), (X[:5],), dynamic_shapes=shapes).module()
 
 
+def traced():
+    net = Net()
+    net.unused = nn.Linear(2, 2)
+    return torch.jit.trace(net, X[:2])
+
+
 def compiled_in_place():
     net = Net()
     net.layers.compile(backend="aot_eager")
@@ -176,7 +182,7 @@ KINDS = {
     "exported inside another": lambda: nn.Sequential(exported(), nn.Dropout()),
     "data parallel": lambda: nn.DataParallel(Net()),
     "scripted": lambda: torch.jit.script(Net()),
-    "traced": lambda: torch.jit.trace(Net(), X[:2]),
+    "traced, with a layer that never runs": traced,
     "frozen": lambda: torch.jit.freeze(torch.jit.script(Net().eval())),
     "fx": lambda: torch.fx.symbolic_trace(Net()),
     "compiled": lambda: torch.compile(Net(), backend="aot_eager"),

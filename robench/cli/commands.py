@@ -17,6 +17,7 @@ class Outcome:
     status: int = 0
     runs: list[Run] = field(default_factory=list)  # to report, once all jobs have ended
     notes: list[str] = field(default_factory=list)
+    tables: str = ""  # of results that are no attack's
 
 
 def is_leader() -> bool:
@@ -29,6 +30,8 @@ def execute(request: Request) -> Outcome:
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
     if request.command == "show":
         return _show(request)
+    if request.command == "corruptions":
+        return _corruptions(request)
     if request.command != "score" and is_leader():
         settings = request.settings
         labels = radius_labels(settings.radii, settings.norm)
@@ -54,6 +57,14 @@ def _evaluate(request: Request) -> Outcome:
         raise RobenchError("score needs adversarial=PATH: a folder of images, or an array file.")
     notes = [f"Images: {Path(out, 'export')}"] * bool(settings.export) + result.notes
     return Outcome(0, result.runs, notes) if result.leader else Outcome()
+
+
+def _corruptions(request: Request) -> Outcome:
+    from robench.api.corruptions import corruptions_with
+
+    wanted = request.extras["corruption"], request.extras["severity"]
+    result = corruptions_with(request.model, request.data, request.settings, request.out, *wanted)
+    return Outcome(tables=repr(result) if result.leader else "")
 
 
 def _check(request: Request) -> Outcome:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from robench.cli.commands import Outcome
 
 NO_EFFECT_ON_OUT = ("device", "batch_size", "preflight", "hydra", "x")
-OWN_RUNS = ("model", "attack", "eps")  # sweeps over these need no variant to stay apart
+OWN_RUNS = ("model", "attack", "eps", "corruption", "severity")  # stay apart without a variant
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,18 @@ def launch(invocation: Invocation) -> int:
         outs = list(dict.fromkeys(one.out for one in requests))
         combined = outs[0] if len(outs) == 1 else task.default_out
         done = _multirun(task, overrides, combined) if invocation.multirun else [execute(*requests)]
+    return _conclude(done, outs, combined, requests[0].extras["x"])
+
+
+def _conclude(done: list["Outcome"], outs: list[str], combined: str, x: str | None) -> int:
+    """Reports once, however many jobs there were."""
+    if tables := [outcome.tables for outcome in done if outcome.tables]:
+        from robench.report import refresh_report
+
+        for out in dict.fromkeys([*outs, combined]):
+            refresh_report(outs if out == combined else [out], out)
+        print(*tables, f"Report: {Path(combined, 'report.html')}", sep="\n\n")
     if asked := [run for outcome in done for run in outcome.runs]:
-        x = requests[0].extras["x"]
         for out in outs if len(outs) > 1 else []:
             publish([out], out, x=x)
         publish(outs, combined, asked, x=x)

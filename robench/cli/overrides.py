@@ -11,7 +11,7 @@ from robench.spec.errors import RobenchError, unknown
 TEXTS = {"out", "image", "adversarial", "target", "label", "model", "attack.loss", "run", "x"}
 TEXT_ENDINGS = (".path", ".subset", ".labels", ".classes", ".factory", ".weights", ".split")
 TEXT_ENDINGS += (".prompts", ".title", ".name", ".pretrained", ".weights_key")
-LISTS = ("eps", "model", "attack")
+LISTS = ("eps", "model", "attack", "corruption", "severity")
 CARD_KEYS = "model_keys"  # holds `model.KEY`, as Hydra cannot merge a key into a name or a list
 
 

@@ -16,7 +16,8 @@ from robench.spec.radii import typed_length, typed_radii, unit_of
 from robench.spec.settings import Settings, checked_settings, one_of
 
 PASSED_ON = "target seed device precision batch_size preflight transfer export escalate gallery"
-EXTRAS = ("x", "image", "label", "run", "adversarial")  # each for some commands only
+# Each is for some commands only.
+EXTRAS = ("x", "image", "label", "run", "adversarial", "corruption", "severity")
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ Measures how image classifiers hold up under adversarial attack.
   robench show image=PHOTO                attack one image, and draw it
   robench check model=CARD eps=8          look for false robustness
   robench score adversarial=PATH eps=8    judge images made elsewhere
+  robench corruptions model=CARD          accuracy under noise, blur, weather and the like
   robench report DIR [DIR ...] out=OUT    tables and figures from stored records
 
 Each command has its own --help. model.KEY= overrides a key of a model's card, and
@@ -40,6 +41,12 @@ Judges adversarial images that were made elsewhere, and writes a report.
 
   robench score model=CARD dataset=D adversarial=PATH eps=8
 """
+CORRUPTIONS = """\
+Measures accuracy under common corruptions, and writes a report.
+
+  robench corruptions model=CARD dataset=cifar10c dataset.path=DIR    the published images
+  robench corruptions model=CARD dataset=D corruption=fog,snow        generated from other data
+"""
 COMMON = "model device batch_size seed out"
 THREAT = f"{COMMON} norm eps eps_scale target"
 # For each command: its help, and its settings in config.yaml.
@@ -48,6 +55,7 @@ COMMANDS = {
     "show": (SHOW, f"{THREAT} precision image label run"),
     "check": (CHECK, f"{THREAT} precision preflight"),
     "score": (SCORE, f"{THREAT} preflight gallery x adversarial"),
+    "corruptions": (CORRUPTIONS, f"{COMMON} preflight corruption severity"),
 }
 
 

@@ -23,7 +23,8 @@ from robench.models.holding import unwrapped
 from robench.spec.plugins import is_installed, module_source
 from robench.store.schema import digest
 
-_BOOKKEEPING = set(vars(nn.Module())) - {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks"}
+_HOOKS = {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks"}
+_BOOKKEEPING = set(vars(nn.Module())) - _HOOKS
 _BOOKKEEPING |= {"_compiled_call_impl", "_learnt"}  # what torch and `Pipeline` note at run time
 _TOLD_BY_TEXT = Number | PurePath | enum.Enum | bytes | range | slice | torch.dtype
 _MAX_DEPTH, _MAX_READABLE = 6, 200
@@ -71,12 +72,12 @@ class _Reader:
         self._known[id(network)] = network, type(network).__name__
         for name, layer in network.named_modules():
             self._read(type(layer))
-            own = {key: value for key, value in vars(layer).items() if key not in _BOOKKEEPING}
+            own = _settings(layer)
             if unwrapped(layer) is not layer:  # wrappers hold caches and counters
                 own = {}
-            elif isinstance(layer, torch.jit.ScriptModule) and hasattr(layer, "forward"):
-                text, constants = layer.code_with_constants  # freezing makes weights constants
-                own = {"code": text, **constants.const_mapping}
+            elif isinstance(layer, torch.jit.ScriptModule):  # freezing makes weights constants
+                text, constants = getattr(layer, "code_with_constants", ("", None))
+                own = {"code": text, **(constants.const_mapping if constants else {})}
             elif isinstance(layer, torch.fx.GraphModule):
                 own = {key: value for key, value in own.items() if isinstance(value, Tensor)}
                 own["code"] = layer.code
@@ -150,8 +151,8 @@ class _Reader:
             self._read(kind)
             own = dict(getattr(code, "__dict__", {}))
             if isinstance(code, nn.Module):
-                own = {key: value for key, value in own.items() if key not in _BOOKKEEPING}
-                own |= dict(code.named_children()) | dict(code.named_parameters(recurse=False))
+                own = _settings(code) | dict(code.named_children())
+                own |= dict(code.named_parameters(recurse=False))
                 own |= dict(code.named_buffers(recurse=False))
             yield from own.items()
             yield from _held_by(kind, leave_out={"__init__", *own})
@@ -177,6 +178,11 @@ class _Reader:
         for one in used:
             if one is home or _is_own_code(one) or (inspect.isclass(one) and inspect.isclass(code)):
                 self._read(one)
+
+
+def _settings(layer: nn.Module) -> dict[str, Any]:
+    own = {key: value for key, value in vars(layer).items() if key not in _BOOKKEEPING}
+    return {key: value for key, value in own.items() if key not in _HOOKS or value}
 
 
 def _home(code: Any) -> ModuleType | None:

@@ -11,8 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 HALF = (torch.float16, torch.bfloat16)
+PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
 @contextmanager
@@ -28,16 +30,17 @@ def held(modules: Iterable[nn.Module]) -> Iterator[None]:
         (part, name, buffer, buffer.detach().clone())
         for part in parts
         for name, buffer in part._buffers.items()
-        if buffer is not None
+        if buffer is not None and not is_lazy(buffer)
     ]
     weights = [w for part in parts for _, w in part._parameters.items() if w is not None]
+    weights = [weight for weight in weights if not is_lazy(weight)]
     with weights_requiring_grad(weights, False), ExitStack() as stack:
         stack.callback(_restore, modes, buffers)
         for part in parts:
             for entries, name, plain in plain_parts(part):
                 stack.callback(_put_back, entries, name, entries.get(name))
                 entries[name] = plain
-        for module in modules:
+        for module in modules if any(training for _, training in modes) else ():
             set_eval(module)
         yield
 
@@ -72,8 +75,7 @@ def plain_parts(part: nn.Module) -> Iterator[tuple[dict[str, Any], str, object]]
 
 def unwrapped(module: nn.Module) -> nn.Module:
     """Without torch.compile's wrapper, or one that would wait for other devices or ranks."""
-    parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
-    name = "module" if parallel else "_orig_mod"
+    name = "module" if isinstance(module, PARALLEL) else "_orig_mod"
     return unwrapped(getattr(module, name)) if name in module._modules else module
 
 
@@ -118,7 +120,7 @@ class Shelved(nn.Module):
 
 
 def _tensors(module: nn.Module) -> Iterator[Tensor]:
-    return chain(module.parameters(), module.buffers())
+    return (one for one in chain(module.parameters(), module.buffers()) if not is_lazy(one))
 
 
 def _loose(value: object) -> Iterator[Tensor]:
@@ -168,7 +170,9 @@ def _restore(
     modes: list[tuple[nn.Module, bool]], buffers: list[tuple[nn.Module, str, Tensor, Tensor]]
 ) -> None:
     for part, training in modes:
-        if part.training != training:
+        if "training" in vars(part):  # a module's own setattr is slow
+            vars(part)["training"] = training
+        else:
             part.training = training
     for owner, name, buffer, before in buffers:
         if owner._buffers[name] is not buffer:
