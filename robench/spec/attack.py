@@ -50,6 +50,7 @@ def attack_settings(attack: Any) -> dict[str, Any]:
     name = given.pop("name", "custom")
     if callable(name) or ":" in str(name):
         name, given = "custom", given | {"factory": name}
+    relative_step = given.pop("relative_step", None)  # a callable's step, as a share of its eps
     settings = preset("attack", str(name), given)
     del settings["spec"]
     spec = spec_of(settings)
@@ -59,6 +60,11 @@ def attack_settings(attack: Any) -> dict[str, Any]:
         # Long enough to reach the boundary from wherever the attack starts.
         way = 2 if settings.get("random_start") else 1
         settings["relative_step"] = max(0.25, way / settings["steps"])
+    if relative_step is not None:
+        if "relative_step" not in settings:
+            raise RobenchError("attack.relative_step needs an attack whose step_size is null.")
+        share = declared({"type": "float", "gt": 0})
+        settings["relative_step"] = checked("attack.relative_step", relative_step, share)
     return {"early_stop": True} | settings
 
 

@@ -1,7 +1,7 @@
 """What attacks maximise: one value for each row.
 
 Rows always have a `label`. A `target` is the class that must be reached. A `rival` is a class to
-push toward where any wrong class will do.
+push toward where any wrong class will do. `soft` probabilities stand in for the label or target.
 """
 
 from collections.abc import Callable
@@ -27,11 +27,13 @@ def others(logits: Tensor, classes: Tensor) -> Tensor:
     return logits.scatter(1, classes[:, None], -torch.inf)
 
 
-def directed(away_from: ClassLoss) -> Loss:
+def directed(away_from: ClassLoss, away_from_soft: ClassLoss | None = None) -> Loss:
     """Leave the label or, if there is a class to aim for, approach that."""
 
     def loss(logits: Tensor, rows: Rows) -> Tensor:
         aim = rows.get("target", rows.get("rival"))
+        if away_from_soft and "soft" in rows:
+            return away_from_soft(logits, rows["soft"]) * (1 if aim is None else -1)
         return away_from(logits, rows["label"]) if aim is None else -away_from(logits, aim)
 
     return loss
@@ -52,8 +54,24 @@ def _lead_of_others(logits: Tensor, classes: Tensor) -> Tensor:
     return others(logits, classes).max(1).values - logit_of(logits, classes)
 
 
-cross_entropy = directed(_log_odds)
+def _soft_cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
+    # Relative to the likeliest class, whose own gradient would be a difference of two ones.
+    top = probabilities.argmax(1)
+    relative = (logits - logit_of(logits, top)[:, None]).scatter(1, top[:, None], 0)
+    return -(probabilities * relative.log_softmax(1).where(probabilities > 0, 0)).sum(1)
+
+
+cross_entropy = directed(_log_odds, _soft_cross_entropy)
 progress = directed(_lead_of_others)
+
+
+def divergence(logits: Tensor, rows: Rows) -> Tensor:
+    """KL from the clean prediction, or from soft labels. Toward a class it is cross-entropy."""
+    if "target" in rows or "rival" in rows:
+        return cross_entropy(logits, rows)
+    # Rows lack the clean logits only in the pass that finds them.
+    start = rows.get("soft", rows.get("clean_logits", logits.detach()).softmax(1))
+    return _soft_cross_entropy(logits, start) + start.xlogy(start).sum(1)
 
 
 def margin(logits: Tensor, rows: Rows) -> Tensor:
@@ -76,7 +94,9 @@ LOSSES: dict[str, Loss] = {
     "mse": directed(_log_squared_error),
     "margin": margin,
     "dlr": dlr,
+    "kl": divergence,
 }
+HARD_LOSSES = [LOSSES[name] for name in ("mse", "margin", "dlr")]  # have no form for soft labels
 
 
 def loss_for(setting: Any) -> Loss:
@@ -92,8 +112,8 @@ def loss_for(setting: Any) -> Loss:
         except Exception as error:
             raise RobenchError(f"attack.loss failed: {first_line(error)}. {contract}") from error
         differentiable = getattr(values, "requires_grad", False) or not logits.requires_grad
-        if getattr(values, "shape", None) != classes.shape or not differentiable:
+        if getattr(values, "shape", None) != classes.shape[:1] or not differentiable:
             raise RobenchError(f"attack.loss gave no differentiable value per image. {contract}")
         return values
 
-    return directed(checked)
+    return directed(checked, checked)
