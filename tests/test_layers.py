@@ -11,7 +11,7 @@ import robench
 
 PACKAGE = Path(robench.__file__).parent
 LAYERS = [
-    {"__main__", "noise"},
+    {"__main__", "noise", "torchattacks"},
     {"cli"},
     {"api"},
     {"run"},

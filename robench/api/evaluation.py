@@ -6,6 +6,7 @@ from typing import Any
 
 from robench.api.result import Result
 from robench.report import refresh_report
+from robench.run.adoption import adopted
 from robench.run.execution import Execution, run_evaluation
 from robench.run.scoring import run_scoring
 from robench.spec.settings import checked_settings
@@ -15,7 +16,7 @@ def evaluate(
     model: Any,
     data: Any = "sample",
     attack: Any = "bim",
-    eps: Any = 8 / 255,
+    eps: Any = None,
     *,
     out: str | Path | None = None,
     progress: bool = True,
@@ -32,7 +33,7 @@ def evaluate(
     the models, and `sharded` splits the work over the ranks of a torchrun job, which must all
     call. Nothing is written without `out`.
     """
-    checked = checked_settings(attack=attack, eps=eps, **settings)
+    checked = checked_settings(**adopted(attack, eps, settings))
     return _reported(run_evaluation(model, data, checked, out, progress), out)
 
 

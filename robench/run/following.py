@@ -4,7 +4,7 @@ The model is probed once, and its fast copy is kept and brought up to date. Ever
 the copy against the model on one image, since a copy cannot follow all that Python can change.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -25,13 +25,14 @@ from robench.search.graphs import CudaCapture, Graphs
 from robench.search.model import Search
 from robench.search.sizes import BatchSizes
 from robench.search.tape import Tape, TapingProbe
+from robench.search.thrift import Thrifty, thrifty
 from robench.spec.errors import RobenchError
 from robench.spec.settings import Settings
 from robench.threats.losses import LOSSES, divergence
 
 CALLS_BETWEEN_PROBES = 200
 CALLS_THAT_REPAY_A_COPY = 3  # so many are a loop, which will go on
-WORK_THAT_REPAYS_A_REFRESH = 400  # multiply-adds in a call, for each byte of weights
+WORK_THAT_REPAYS_A_REFRESH = 2000  # multiply-adds in a call, for each byte of weights
 ONE_IMAGE_SLACK = 3  # a single image's error, over the most that is allowed on average
 
 
@@ -62,9 +63,15 @@ class _Shortcuts:
     seconds: float = 0.0
     copy: Search | None = None
     tape: Tape | None = None
+    thrifty: dict[str, Search | None] = field(default_factory=dict)  # by the search inside
     graphs: Graphs | None = None
     graphed: Any = None  # the attack and search that the graphs are for,
     graph_size: int = 0  # and their batch size
+
+    def earned(self, prepared: PreparedModel) -> bool:
+        """Whether the work so far repays building and verifying a faster search."""
+        in_a_loop = self.calls >= CALLS_THAT_REPAY_A_COPY
+        return in_a_loop or self.seconds >= prepared.profile.seconds_that_repay_a_copy
 
 
 class Follower:
@@ -126,10 +133,14 @@ class Follower:
             size = self._fitting or request.settings.batch_size or len(chunk.ids)
             return _walked(request, prepared, plain, size)["point"]
 
-        search = self._fastest(request, prepared, plain)
+        base = self._fastest(request, prepared, plain)
+        search = self._thrifty(prepared, base)
         graphs = self._graphs(request, prepared, search)
+        wrapper = search.model if isinstance(search.model, Thrifty) else Thrifty(search.model)
+        wrapper.renew(plan.passes)
         found = _walked(request, prepared, search, prepared.batch_size, graphs)
-        if search is plain and not graphs:
+        wrapper.renew(plan.passes)  # its kernels take four times the memory of the weights
+        if base is plain and not (graphs or wrapper.first_token):  # nothing can be out of date
             return found["point"]
         if not self._agrees(found, search, plain, chunk):
             self._prepared, self._structure = None, []
@@ -140,7 +151,7 @@ class Follower:
         return found["point"]
 
     def _fastest(self, request: Request, prepared: PreparedModel, plain: Search) -> Search:
-        plan, settings, profile = request.plan, request.settings, prepared.profile
+        plan, settings = request.plan, request.settings
         assert plan.single is not None
         precision = prepared.precision(settings.precision, plan, plan.single.norm, settings.radii)
         tensors = _tensors(self._structure[0])
@@ -149,12 +160,9 @@ class Follower:
             self._shortcuts = _Shortcuts(key)
         kept, passes = self._shortcuts, len(request.chunk.ids) * plan.passes
         kept.calls, kept.seconds = kept.calls + 1, kept.seconds + passes * prepared.cost.seconds
-        in_a_loop = kept.calls >= CALLS_THAT_REPAY_A_COPY
-        repays = (in_a_loop or kept.seconds >= profile.seconds_that_repay_a_copy) and (
-            passes * prepared.cost.multiply_adds
-            >= WORK_THAT_REPAYS_A_REFRESH * sum(tensor.nbytes for tensor in tensors)
-        )
-        # TF32 needs no copy, and a GPU gains too little from a float32 one.
+        refresh = WORK_THAT_REPAYS_A_REFRESH * sum(tensor.nbytes for tensor in tensors)
+        repays = kept.earned(prepared) and passes * prepared.cost.multiply_adds >= refresh
+        # TF32 needs no copy.
         if settings.precision == "auto" and (precision == "tf32" or not repays):
             return plain
         if kept.tape:
@@ -165,6 +173,15 @@ class Follower:
             search = prepared.engine(plan, settings.attacks[0], precision).search
             kept.copy, kept.tape = _for_any_size(search), probe.tape
         return kept.copy if kept.copy and kept.tape else plain
+
+    def _thrifty(self, prepared: PreparedModel, search: Search) -> Search:
+        kept, float32 = self._shortcuts, prepared.images.dtype == torch.float32
+        suited = prepared.copyable and float32 and not search.rounded
+        if not suited or prepared.device.type != "cpu" or not kept.earned(prepared):
+            return search
+        if search.name not in kept.thrifty:
+            kept.thrifty[search.name] = thrifty(search, prepared.probe)
+        return kept.thrifty[search.name] or search
 
     def _graphs(self, request: Request, prepared: PreparedModel, search: Search) -> Graphs | None:
         """Only once a call has come again, and never with the user's own loss baked in."""

@@ -12,7 +12,7 @@ momentum: {type: float, ge: 0, says: "momentum {}"}
 loss:
   type: any
   says: "the {} loss"
-  choices: {ce: cross-entropy, mse: squared-error, margin: margin, dlr: DLR}
+  choices: {ce: cross-entropy, mse: squared-error, margin: margin, dlr: DLR, kl: Kullback-Leibler}
   synonyms: {cw: margin}
   or_code: true
   cites_for:
