@@ -144,7 +144,7 @@ def test_soft_labels_and_kl_at_any_batch_size(batch_size):
 
 
 def test_kl_keeps_its_direction_on_a_confident_model():
-    model, x, y = linear(classes=2)
+    model, x, _ = linear(classes=2)
     with torch.no_grad():
         model[1].bias[0] += 30
     slope = (model[1].weight[1] - model[1].weight[0]).sign().view(x.shape[1:])

@@ -21,6 +21,7 @@ from robench.runtime import noise
 from robench.runtime.rows import Rows, batches, count, join, take
 from robench.spec.errors import RobenchError
 from robench.threats.goal import NO_CLASS, goal_gap, predictions
+from robench.threats.losses import divergence
 from robench.threats.norms import Norm, within
 
 AIM_HIGH = 1.1  # a needless break costs less than a needless failure
@@ -183,7 +184,7 @@ class Sweep:
         return loss, points
 
     def finished(self, task: Task, jobs: Rows, salt: str) -> tuple[Outcome, dict[int, Tensor]]:
-        rows = self.prepared(jobs, salt)
+        rows = self.prepared(jobs, salt, task.attack)
         # A larger ball holds no more images, and steps of its size would lose all precision.
         rows["eps"] = rows["eps"].clamp_max(task.attack.norm.diameter(self.chunk.pixels))
         loop = Loop(self.engine, task, rows)
@@ -223,7 +224,7 @@ class Sweep:
     def closest_class(self, jobs: Rows) -> Tensor:
         return torch.from_numpy(self.grid.closest_class[jobs["image"].numpy()])
 
-    def prepared(self, jobs: Rows, salt: str) -> Rows:
+    def prepared(self, jobs: Rows, salt: str, attack: Attack | None = None) -> Rows:
         """Jobs as the engine takes them."""
         image = jobs["image"]
         rows = {
@@ -232,6 +233,8 @@ class Sweep:
             "label": self.labels[image],
         }
         rows["key"] = noise.derive(self.chunk.keys[image], salt)
+        if attack and attack.loss is divergence:
+            rows["clean_logits"] = self.logits[image]
         if "start" in jobs:
             rows["start"] = jobs["start"].to(self.chunk.dtype)
         if self.targets is not None:
@@ -253,4 +256,4 @@ class Sweep:
         search = self.engine.search
         self.spend(jobs["image"].numpy(), search.draws * search.forwards, search.draws)
         task = Task(attack, search, self.chunk.images)
-        return first_answers(self.engine, task, self.prepared(jobs, "opening"), of)
+        return first_answers(self.engine, task, self.prepared(jobs, "opening", attack), of)

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from robench.attacks.foreign import foreign, normalised, target_of
-from robench.spec.arguments import Arguments, Signature
+from robench.spec.arguments import Arguments
 from robench.spec.errors import RobenchError
 
 USUAL_EPS = 8 / 255
@@ -42,7 +42,7 @@ def adopted(attack: Any, eps: Any, settings: dict[str, Any]) -> dict[str, Any]:
 def _adopt(attack: Any, norm: str | None) -> Adopted:
     if other := foreign(attack, norm):
         return Adopted([other], {"norm": other.norm, "eps": other.eps, "target": other.target})
-    if isinstance(attack, type) and isinstance(getattr(attack, "signature", None), Signature):
+    if isinstance(attack, type) and hasattr(attack, "set_mode_default"):
         raise RobenchError(f"Give an attack's name, or an object: {attack.__name__}(model, ...).")
     if not isinstance(getattr(attack, "_arguments", None), Arguments):
         return Adopted([attack], {})
