@@ -204,7 +204,6 @@ def test_a_model_that_changes_only_on_the_data_gets_no_old_record(cifar, tmp_pat
     assert before > 0.5 and after.summary["accuracy"][0] == 0
 
 
-@pytest.mark.xfail(reason="the command line does not have it yet")
 def test_the_command_writes_its_files_and_joins_the_main_table(tmp_path, capsys):
     sample = np.load(robench.data.sample.FASHION_SAMPLE)
     images = sample["images"][:32].reshape(32, 28, 28, 1)
