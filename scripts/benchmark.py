@@ -1,9 +1,9 @@
 """Time robench beside its peers, and print the tables of docs/performance.md.
 
     pip install --no-deps torchattacks adv-lib pyautoattack && pip install foolbox
-    python scripts/benchmark.py [ROW ...] [--device cuda]
+    python scripts/benchmark.py [ROW ...] [--device cuda] [--quick]
 
-It reads checkpoints and images from ../shared.
+Rows that need the reference checkpoints and images in ../shared are skipped without them.
 """
 
 import argparse
@@ -11,87 +11,123 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
+from dataclasses import asdict
 from pathlib import Path
+from pkgutil import resolve_name
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
-from benchmarks.commands import COMMAND_ROWS
-from benchmarks.workloads import Workload, workloads
+from benchmarks.workloads import SHARED, Workload, workloads
 
-MOST_EXCESS = 0.3  # points by which robench may leave more images standing than the peer
+MOST_EXCESS = 0.003  # of the images, or else one, that robench may leave standing beyond the peer
 HEADER = (
-    "| Row | Images | Peer (batch) | Steady, s | Ratio | Whole process, s | Ratio | Peak GB "
-    "| Standing, %: robench | Standing, %: peer |\n" + "|---" * 10 + "|"
+    "| Row | Images | Peer | ms an image | Ratio | Passes | Least possible | Of the limit "
+    "| Peak GB | Standing |\n" + "|---" * 10 + "|"
 )
+# Further tables: the function that yields their lines, and whether it needs ../shared.
+TABLES = {
+    "startup": ("commands:startup", False),
+    "subcommands": ("commands:subcommands", False),
+    "report": ("commands:report", False),
+    "scaling": ("commands:scaling", True),
+    "ranks": ("commands:ranks", True),
+    "corruptions": ("corruptions:corruptions", True),
+    "callables": ("callables:callables", False),
+    "threats": ("threats:threats", True),
+}
 
 
-def side(*arguments: object) -> dict[str, Any]:
-    command = [sys.executable, "-m", "benchmarks.sides", *map(str, arguments)]
-    start = time.perf_counter()
+class SideFailed(Exception):
+    pass
+
+
+def side(name: str, device: str, work: Workload | None = None) -> dict[str, Any]:
+    command = [sys.executable, "-m", "benchmarks.sides", name, device]
+    command += [json.dumps(asdict(work))] if work else []
     done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
     if done.returncode:
-        raise SystemExit(f"{arguments} failed:\n{done.stderr[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1]) | {"whole": time.perf_counter() - start}
+        raise SideFailed((done.stderr.strip().splitlines() or [f"status {done.returncode}"])[-1])
+    return json.loads(done.stdout.splitlines()[-1])
 
 
-def comparison(name: str, peer: str, ours: dict[str, Any], theirs: dict[str, Any]) -> str:
-    shares = [100 * np.mean(one["held"], 0) for one in (ours, theirs)]
-    counts = (shares[0] - shares[1]).max() <= MOST_EXCESS + 1e-9
-    cells = [name, str(len(ours["held"])), peer]
-    for clock in ("seconds", "whole"):
-        ratio = f"{theirs[clock] / ours[clock]:.1f}x" if counts else "void"
-        cells += [f"{ours[clock]:.1f} / {theirs[clock]:.1f}", ratio]
-    cells.append(f"{ours['memory'] / 2**30:.1f} / {theirs['memory'] / 2**30:.1f}")
-    cells += [", ".join(f"{share:.1f}" for share in row) for row in shares]
-    return f"| {' | '.join(cells)} |"
+def compare(name: str, work: Workload, peak: dict[str, Any]) -> float:
+    """Prints the row, and returns its ratio, which is NaN if robench's attack was the weaker."""
+    theirs, ours = (side(one, peak["type"], work) for one in ("peer", "robench"))
+    standing = [np.sum(one["held"][: work.peer_images], 0) for one in (ours, theirs)]
+    equal = (standing[0] - standing[1]).max() <= max(MOST_EXCESS * work.peer_images, 1)
+    each = [1000 * one["seconds"] / len(one["held"]) for one in (ours, theirs)]
+    ratio = each[1] / each[0] if equal else np.nan
+    setup = [theirs["batch_size"], theirs["layout"], *["autocast"] * theirs["autocast"]]
+    cells = [
+        f"`{name}`",
+        f"{work.images:,} / {work.peer_images:,}",
+        f"{theirs['peer']} ({', '.join(map(str, setup))})",
+        " / ".join(f"{one:,.1f}" for one in each),
+        f"**{ratio:.1f}x**" if equal else "void",
+        *(" + ".join(f"{one:,.1f}" for one in ours[key]) for key in ("passes", "least")),
+        f"{ours['flops'] / peak['half' if '16' in ours['search'] else 'single']:.0%}",
+        f"{ours['memory'] / 2**30:.1f} / {theirs['memory'] / 2**30:.1f}",
+        " / ".join(", ".join(map(str, one)) for one in standing),
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+    return ratio
 
 
-def details(name: str, ours: dict[str, Any], peak: dict[str, Any]) -> str:
-    arithmetic = ours["flops"] / peak["half" if "16" in ours["search"] else "single"]
-    return (
-        f"| {name} | {ours['search']} ({ours['batch_size']}) | {ours['compile_seconds']:.0f} s "
-        f"| {arithmetic:.0%} | {ours['bytes'] / peak['bytes']:.0%} |"
-    )
+def comparisons(rows: dict[str, Workload], peak: dict[str, Any]) -> bool:
+    """Whether every row that could run has run."""
+    ratios, notes, failed = {}, [], False
+    print(HEADER)
+    for name, work in rows.items():
+        if work.needs_shared and not SHARED.is_dir():
+            notes.append(f"`{name}` needs ../shared, and is skipped.")
+            continue
+        try:
+            ratios[name] = compare(name, work, peak)
+        except SideFailed as error:
+            notes.append(f"`{name}` failed: {error}")
+            failed = True
+    for half, precision in ((False, "float32"), (True, "half precision")):
+        own = [r for name, r in ratios.items() if name[:5] == "sweep" and rows[name].half == half]
+        if own:
+            mean, worst = geometric_mean(own), np.min(own)
+            notes.append(
+                f"Mean of {len(own)} sweeps in {precision}: {mean:.1f}x; worst {worst:.1f}x."
+            )
+    print("", *notes, "", sep="\n")
+    return not failed
 
 
-def compare(name: str, work: Workload, peak: dict[str, Any]) -> str:
-    """Prints the row, and returns its details."""
-    device, images = peak["type"], work.images
-    choice = {"peer": work.peers[0], "batch_size": min(images, 500)}
-    if work.peers != ("pyautoattack",):
-        choice = side("choose", name, device, images)
-    theirs = side(choice["peer"], name, device, images, choice["batch_size"])
-    ours = side("robench", name, device, images)
-    print(comparison(name, f"{choice['peer']} ({choice['batch_size']})", ours, theirs), flush=True)
-    return details(name, ours, peak)
-
-
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("rows", nargs="*", help="all if none")
     parser.add_argument("--device", default="auto", choices=("auto", "cpu", "cuda"))
+    parser.add_argument("--quick", action="store_true", help="device tests; a row of each kind")
     arguments = parser.parse_args()
     # This process stays small, since its children's peak memory starts from its own.
     peak = side("limits", arguments.device)
-    known = workloads(peak["type"])
-    rows = arguments.rows or [*known, *COMMAND_ROWS]
-    if strangers := set(rows) - {*known, *COMMAND_ROWS}:
-        parser.error(f"no rows {sorted(strangers)}; choose from {[*known, *COMMAND_ROWS]}")
-    print(
-        f"{peak['name']}. Limits: {peak['half'] / 1e12:.2f} TFLOP/s in half precision, "
-        f"{peak['single'] / 1e12:.2f} in float32, {peak['bytes'] / 1e9:.0f} GB/s.\n\n{HEADER}"
-    )
-    lines = [compare(name, known[name], peak) for name in rows if name in known]
-    print("\n| Row | Search (batch) | Compiling | Of the arithmetic limit | Of the memory limit |")
-    print("|---" * 5 + "|", *lines, "\n| Command | Time | Peak memory |\n|---|---|---|", sep="\n")
-    with tempfile.TemporaryDirectory() as folder:
-        for name in [name for name in rows if name in COMMAND_ROWS]:
-            for line in COMMAND_ROWS[name](Path(folder), peak["type"]):
-                print(line, flush=True)
+    known = workloads(peak["type"] != "cpu", bool(peak["half"]), arguments.quick)
+    names = arguments.rows or [*known, *([] if arguments.quick else TABLES)]
+    if strangers := set(names) - {*known, *TABLES}:
+        parser.error(f"no rows {sorted(strangers)}; choose from {[*known, *TABLES]}")
+    half = f", and {peak['half'] / 1e12:.2f} in half precision" if peak["half"] else ""
+    print(f"{peak['name']}. Limit: {peak['single'] / 1e12:.2f} TFLOP/s in float32{half}.\n")
+    passed = True
+    if arguments.quick:
+        checks = Path(__file__).parents[1] / "tests" / "device_checks.py"
+        passed = not subprocess.run([sys.executable, "-m", "pytest", "-q", checks]).returncode
+    passed &= comparisons({name: known[name] for name in names if name in known}, peak)
+    for name, (function, needs_shared) in TABLES.items():
+        if name in names and needs_shared and not SHARED.is_dir():
+            print(f"`{name}` needs ../shared, and is skipped.")
+        elif name in names:
+            with tempfile.TemporaryDirectory() as folder:
+                for line in resolve_name(f"benchmarks.{function}")(Path(folder), peak["type"]):
+                    print(line, flush=True)
+    return int(not passed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

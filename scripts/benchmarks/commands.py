@@ -35,6 +35,7 @@ def line(name: str, command: list[str], folder: Path, repeats: int = 1) -> str:
 
 
 def startup(folder: Path, device: str) -> Iterator[str]:
+    yield "| Command | Time | Peak memory |\n|---|---|---|"
     default = [*ROBENCH, "attack=bim", "eps=[1,2,5]", f"device={device}", "out=default"]
     yield line("`attack=bim eps=[1,2,5]`, bundled models", default, folder)
     yield line("The same again, with nothing left to do", default, folder)
@@ -43,11 +44,35 @@ def startup(folder: Path, device: str) -> Iterator[str]:
     yield line("`report` on that run", [*ROBENCH, "report", "default", "out=again"], folder, 3)
 
 
+def subcommands(folder: Path, device: str) -> Iterator[str]:
+    small, large = ["model=fashion_robust", "eps=8"], ["model=timm/resnet18.a1_in1k", "eps=1"]
+    small.append(f"device={device}")
+    large.append(f"device={device}")
+    yield line("`show`, 28x28, bundled model", [*ROBENCH, "show", *small], folder)
+    yield line("`show`, 224x224, ResNet-18", [*ROBENCH, "show", *large], folder)
+    for images in (16, 256):
+        command = [*ROBENCH, "check", *small, f"dataset.limit={images}"]
+        yield line(f"`check`, {images} images, bundled model", command, folder)
+    with np.load(Path(__file__).parents[2] / "robench/bundled/fashion_mnist_sample.npz") as file:
+        pixels, labels = file["images"], file["labels"]
+    for images in (100, 50_000):
+        rows = np.arange(images) % len(labels)
+        np.savez(folder / "clean.npz", images=pixels[rows], labels=labels[rows])
+        np.save(folder / "moved.npy", pixels[rows].clip(0, 247) + 8)
+        command = [*ROBENCH, "score", *small, "dataset=arrays", "dataset.path=clean.npz"]
+        command += ["adversarial=moved.npy", f"out=scored_{images}"]
+        yield line(f"`score`, {images:,} images, bundled model", command, folder)
+
+
 def report(folder: Path, device: str) -> Iterator[str]:
-    script = "from synthetic_runs import make_runs; make_runs('large', 10, 8, 50_000)"
-    measured([sys.executable, "-c", script], folder, PYTHONPATH=str(Path(__file__).parents[1]))
-    name = "`report` on 10 models, 8 radii, 50,000 images"
-    yield line(name, [*ROBENCH, "report", "large", "out=large_report"], folder)
+    studies = {
+        "10 models, 8 radii, 50,000 images": "make_runs('{}', 10, 8, 50_000)",
+        "60 checkpoints, 4 attacks, 10,000 images": "make_checkpoints('{}')",
+    }
+    for number, (name, call) in enumerate(studies.items()):
+        script = f"import synthetic_runs; synthetic_runs.{call.format(number)}"
+        measured([sys.executable, "-c", script], folder, PYTHONPATH=str(Path(__file__).parents[1]))
+        yield line(f"`report` on {name}", [*ROBENCH, "report", str(number)], folder)
 
 
 def scaling(folder: Path, device: str) -> Iterator[str]:
@@ -62,12 +87,17 @@ def scaling(folder: Path, device: str) -> Iterator[str]:
 
 
 def ranks(folder: Path, device: str) -> Iterator[str]:
-    job = ["-m", "robench", "model=resnet18", "dataset=nips2017", f"dataset.path={PHOTOS['path']}"]
+    job = [
+        "-m",
+        "robench",
+        "model=timm/resnet18.a1_in1k",
+        "dataset=nips2017",
+        f"dataset.path={PHOTOS['path']}",
+    ]
     job += [
         "attack.early_stop=false",
         "eps=2",
-        "dataset.limit=480",
-        "batch_size=3",
+        "dataset.limit=64",
         f"device={device}",
     ]
     torchrun = [
@@ -83,6 +113,3 @@ def ranks(folder: Path, device: str) -> Iterator[str]:
     )
     yield f"| BIM on ResNet-18, one single-threaded process | {one[0]:.2f} s | {one[1]:.2f} GB |"
     yield f"| The same on two ranks: {one[0] / two[0]:.2f}x | {two[0]:.2f} s | {two[1]:.2f} GB |"
-
-
-COMMAND_ROWS = {row.__name__: row for row in (startup, report, scaling, ranks)}

@@ -3,193 +3,94 @@
 import json
 import resource
 import sys
-import time
-from collections.abc import Callable
 from typing import Any
-from unittest.mock import Mock
 
+import numpy as np
+import pandas as pd
 import torch
-from torch import Tensor, nn
 
-from benchmarks.workloads import Workload, workloads
+from benchmarks.peers import clock, run_peer
+from benchmarks.workloads import Workload
+from robench import evaluate
 from robench.data import open_images
 from robench.models import load_model
-from robench.runtime.device import describe, pick_device
-
-Attack = Callable[[Tensor, Tensor, float], Tensor]  # of images, labels or targets, and eps
-
-
-class Tuned(nn.Module):
-    """What a careful user does by hand: autocast and channels-last."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model.to(memory_format=torch.channels_last)
-
-    def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type):
-            return self.model(x.contiguous(memory_format=torch.channels_last)).float()
+from robench.runtime.device import pick_device, profile_of
+from robench.search.sizes import measure_cost
 
 
-def peer_attack(peer: str, model: nn.Module, work: Workload, steps: int, device: str) -> Attack:
-    share = 1 if work.attack == "fgsm" else 0.25
-    if peer == "pyautoattack":
-        from pyautoattack import AutoAttack
+def least_passes(work: Workload, records: pd.DataFrame) -> list[float]:
+    """Forward and backward for each image, had an oracle told which passes to run.
 
-        def standard(x: Tensor, y: Tensor, eps: float) -> Tensor:
-            original = AutoAttack(model, eps=eps, seed=0, device=device)
-            return original.run_standard_evaluation(x, y, batch_size=len(x))[0]
-
-        return standard
-    if peer == "foolbox":
-        import foolbox
-
-        wrapped = foolbox.PyTorchModel(model, (0, 1), device)
-        bim = foolbox.attacks.LinfBasicIterativeAttack(rel_stepsize=share, steps=steps)
-        goal = foolbox.TargetedMisclassification if work.targeted else foolbox.Misclassification
-        return lambda x, y, eps: bim.run(wrapped, x, goal(y), epsilon=eps)
-    if peer == "adv-lib":
-        sys.modules["visdom"] = Mock()  # imported for plots only
-        from adv_lib.attacks import pgd_linf
-
-        options = {"random_init": False, "relative_step_size": share}
-        # It never looks at its last step, so it needs one more to take as many.
-        return lambda x, y, eps: pgd_linf(model, x, y, eps, work.targeted, steps + 1, **options)
-    import torchattacks
-
-    attacked = Tuned(model).eval() if peer == "tuned" else model
-
-    def basic(x: Tensor, y: Tensor, eps: float) -> Tensor:
-        attack = torchattacks.BIM(attacked, eps, share * eps, steps)
-        if work.targeted:
-            attack.set_mode_targeted_by_label(quiet=True)
-        return attack(x, y)
-
-    return basic
+    That is the clean image, the steps to a break at the smallest radius that has one, and a whole
+    run at the radius below. Their first gradient is the same.
+    """
+    radii = len(work.levels)
+    success, steps = (records[name].to_numpy().reshape(-1, radii) for name in ("success", "step"))
+    if work.side or work.attack == "fgsm":  # no early stop
+        return [1 + radii * work.steps, 1 + radii * (work.steps - 1)]
+    attacked = records["stage"].to_numpy()[::radii] != "clean" if not work.targeted else True
+    falls, survives = success.any(1) & attacked, ~success.all(1)
+    to_break = np.maximum(steps[np.arange(len(steps)), success.argmax(1)], 1) * falls
+    both = to_break + work.steps * survives
+    return [1 + np.mean(both + work.queries * survives), np.mean(both - (falls & survives))]
 
 
-def clock(device: str) -> float:
-    if device != "cpu":
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
-def loaded(work: Workload, images: int, device: str) -> tuple[nn.Module, Any]:
-    model, data = work.inputs(images)
-    classifier = load_model(model)
-    opened = open_images(data, classifier.preprocessing, classifier.classes, 0)
-    return classifier.module.eval().requires_grad_(False).to(device), opened
-
-
-def fastest_peer(work: Workload, images: int, device: str) -> dict[str, Any]:
-    """Each peer's best batch size, from a few steps at each."""
-    model, data = loaded(work, images, device)
-    x, y = data.read(range(min(images, 1024))).pixels.to(device) / 255, torch.tensor(data.labels)
-    sizes = (4, 8, 16, 32) if x.shape[-1] > 64 else (16, 32, 64, 128, 256)
-    sizes = sizes if device == "cpu" else tuple(8 * size for size in sizes)
-    rates = {}
-    for peer in work.peers:
-        attack = peer_attack(peer, model, work, min(work.steps, 3), device)
-        for size in [size for size in sizes if size <= len(x)]:
-            times = []
-            for _ in range(2):
-                start = clock(device)
-                attack(x[:size], y[:size].to(device), work.radii[0])
-                times.append(clock(device) - start)
-            rates[peer, size] = size / min(times)
-    peer, size = max(rates, key=rates.__getitem__)
-    return {"peer": peer, "batch_size": size}
-
-
-def run_peer(work: Workload, images: int, device: str, peer: str, size: int) -> dict[str, Any]:
-    """The loop that gives robench's table. It decodes each image once."""
-    model, data = loaded(work, images, device)
-    attack, held = peer_attack(peer, model, work, work.steps, device), []
-    start = clock(device)
-    for batch in torch.arange(images).split(size):
-        x = data.read(batch.tolist()).pixels.to(device) / 255
-        y = torch.tensor(data.targets if work.targeted else data.labels)[batch].to(device)
-        predictions = [model(attack(x, y, eps).detach()).argmax(1) for eps in work.radii]
-        matches, clean = torch.stack(predictions, 1) == y[:, None], model(x).argmax(1) == y
-        held.append(~matches if work.targeted else matches & clean[:, None])
-    return {"seconds": clock(device) - start, "held": torch.cat(held).tolist()}
-
-
-def run_robench(work: Workload, images: int, device: str) -> dict[str, Any]:
-    from robench import evaluate
-    from robench.search.sizes import measure_cost
-
-    model, data = work.inputs(images)
+def run_robench(work: Workload, device: str) -> dict[str, Any]:
+    model, data = work.inputs(work.images)
     classifier = load_model(model)  # so that imports and downloads count as start-up
     attack: dict[str, Any] = {"name": work.attack}
     if work.attack == "bim":
         attack |= {"steps": work.steps, "early_stop": not work.side}
     settings = {"target": "dataset" if work.targeted else None, "preflight": not work.side}
+    settings |= {"precision": "auto" if work.half else "fp32", "escalate": not work.side}
     start = clock(device)
     result = evaluate(model, data, attack, work.radii, device=device, progress=False, **settings)
-    records, seconds = result.records, clock(device) - start
+    records, seconds = result.runs[0].records, clock(device) - start
     image = open_images(data, classifier.preprocessing, classifier.classes, 0).read([0]).pixels
-    cost, passes = measure_cost(classifier.module, image / 255), records.filter(like="_passes")
-    return {
+    cost = measure_cost(classifier.module, image / 255, profile_of(torch.device("cpu")))
+    passes = records.filter(like="_passes").sum() / work.images
+    return result.runs[0].manifest.environment | {
         "seconds": seconds,
-        "held": (~records["success"]).to_numpy().reshape(images, -1).tolist(),
-        "flops": 2 * cost.multiply_adds * int(passes.sum().sum()) / seconds,
-        "bytes": cost.activation_bytes * int(passes.sum().sum()) / seconds,
-    } | result.runs[0].manifest.environment
-
-
-def limits(device: str) -> dict[str, float]:
-    """The best that large matrix products, convolutions and copies reach."""
-
-    def rate(work: float, call: Callable[[], object]) -> float:
-        best = 0.0
-        for _ in range(8):
-            start = clock(device)
-            call()
-            best = max(best, work / (clock(device) - start))
-        return best
-
-    side, half = (2048, torch.bfloat16) if device == "cpu" else (8192, torch.float16)
-    single, block = torch.rand(side, side, device=device), torch.rand(2**27, device=device)
-    low, spare = single.to(half), torch.empty_like(block)
-
-    def arithmetic(matrix: Tensor) -> float:
-        images = matrix.view(-1, 32, 32, 256).permute(0, 3, 1, 2)
-        kernel = (
-            images[:1, :, :3, :3]
-            .expand(256, -1, -1, -1)
-            .contiguous(memory_format=torch.channels_last)
-        )
-        convolution = rate(2 * 9 * 256 * side**2, lambda: torch.conv2d(images, kernel, padding=1))
-        return max(convolution, rate(2 * side**3, lambda: matrix @ matrix))
-
-    return {
-        "half": arithmetic(low),
-        "single": arithmetic(single),
-        "bytes": rate(2 * block.nbytes, lambda: spare.copy_(block)),
+        "held": (~records["success"]).to_numpy().reshape(work.images, -1).tolist(),
+        "passes": passes.tolist(),
+        "least": least_passes(work, records),
+        "flops": 2 * cost.multiply_adds * passes.sum() * work.images / seconds,
     }
 
 
-def main() -> None:
-    if sys.argv[1] == "limits":
-        device = pick_device(sys.argv[2])
-        about = {"type": device.type, "name": f"{describe(device)}, torch {torch.__version__}"}
-        print(json.dumps(limits(device.type) | about))
-        return
-    side, row, device, images, *rest = sys.argv[1:]
-    work = workloads(device)[row]
-    if side == "robench":
-        result = run_robench(work, int(images), device)
-    elif side == "choose":
-        result = fastest_peer(work, int(images), device)
-    else:
-        result = run_peer(work, int(images), device, side, int(rest[0]))
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    print(
-        json.dumps(
-            result | {"memory": host if device == "cpu" else torch.cuda.max_memory_allocated()}
+def limits(device: torch.device) -> dict[str, Any]:
+    """The best that a large convolution reaches, in FLOP/s."""
+    profile = profile_of(device)
+
+    def rate(dtype: torch.dtype) -> float:
+        shapes = ((16 if device.type == "cpu" else 256, 256, 32, 32), (256, 256, 3, 3))
+        images, kernel = (
+            torch.rand(shape, device=device).to(dtype, memory_format=torch.channels_last)
+            for shape in shapes
         )
-    )
+        times = []
+        for _ in range(8):
+            start = clock(device.type)
+            torch.conv2d(images, kernel, padding=1)
+            times.append(clock(device.type) - start)
+        return 2 * 9 * 256 * images.numel() / min(times)
+
+    half = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(profile.fast_precision(1))
+    about = {"type": device.type, "name": f"{profile}, torch {torch.__version__}"}
+    return about | {"single": rate(torch.float32), "half": half and rate(half)}
+
+
+def main() -> None:
+    side, device = sys.argv[1], pick_device(sys.argv[2])
+    with profile_of(device).in_use():  # the same allocator settings for every side
+        if side == "limits":
+            result = limits(device)
+        else:
+            work = Workload(**json.loads(sys.argv[3]))
+            result = (run_robench if side == "robench" else run_peer)(work, device.type)
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    memory = host if device.type == "cpu" else torch.cuda.max_memory_allocated()
+    print(json.dumps(result | {"memory": memory}))
 
 
 if __name__ == "__main__":
