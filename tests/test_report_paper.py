@@ -75,7 +75,7 @@ def test_one_radius_gives_a_column_for_each_attack_and_a_row_for_each_method(stu
 
 def test_the_methods_text_is_prose(study):
     text = " ".join(methods_tex(paragraphs(arrange(study))).split())
-    order = ["base and ours on 100 test", "3 random seeds", "8/255", "PGD-20 is", "Welch", "seed 0"]
+    order = ["base and ours on 100 test", "3 random seeds", "8/255", "PGD-20 is", "t-test", "seed 0"]
     places = [text.index(phrase) for phrase in order]
     assert places == sorted(places) and not re.search(r"Next|attack=|early.stop|relative", text)
 
@@ -102,9 +102,10 @@ def test_means_deviations_and_tests_agree_with_pandas_and_scipy():
     assert [row[-1] for row in main(*runs)] == ["Seeds", "4", "3", "5", "2"]
 
 
-def test_one_seed_is_tested_against_the_spread_of_several():
-    one, several = np.array([0.4]), np.array([0.5, 0.53, 0.47])
-    assert t_test(one, several) == pytest.approx(stats.ttest_ind(one, several).pvalue)
+@pytest.mark.parametrize("own", [[0.4], [0.31, 0.37, 0.43]])
+def test_equal_numbers_of_seeds_or_a_single_one_get_students_test(own):
+    several = np.array([0.5, 0.53, 0.47])
+    assert t_test(np.array(own), several) == pytest.approx(stats.ttest_ind(own, several).pvalue)
 
 
 def test_a_gap_within_the_spread_over_seeds_is_no_win():

@@ -186,7 +186,7 @@ def _scoring(group: RunGroup) -> str:
         else "Intervals are 95% Wilson intervals.",
         len({curve.model.row for curve in group.worst}) > 1
         and "We compare each model with the best by "
-        + ("Welch's t-test over seeds" if group.seeded else "an exact McNemar test")
+        + ("a two-sided t-test over seeds" if group.seeded else "an exact McNemar test")
         + " at the 5% level, with Holm's correction over those comparisons.",
         f"The evaluation uses {f'robench {versions}'.strip()} with seed "
         f"{_listed(str(one.seed) for one in manifests)}.",

@@ -38,14 +38,18 @@ def mcnemar(only_a: ArrayLike, only_b: ArrayLike) -> np.ndarray:
 
 
 def t_test(a: np.ndarray, b: np.ndarray) -> float:
-    """Welch's two-sided p-value. A single value is taken to spread as the other side does."""
+    """The two-sided p-value: Welch's if the sizes differ and both show a spread, else Student's.
+
+    For equal sizes the two have one statistic, and at three seeds Welch's would call 37 ± 6 no
+    worse than 71 ± 1 in a long table.
+    """
     from scipy.special import stdtr  # scipy.stats would take longer to import than a whole report
 
     sizes = np.array([len(a), len(b)])
     errors = np.array([(a if len(a) > 1 else b).var(ddof=1), (b if len(b) > 1 else a).var(ddof=1)])
     errors /= sizes
-    freedom = sizes.max() - 1
-    if sizes.min() > 1:
+    freedom = sizes.sum() - 2
+    if 1 < sizes.min() < sizes.max():
         freedom = errors.sum() ** 2 / (errors**2 / (sizes - 1)).sum()
     return float(2 * stdtr(freedom, -abs(a.mean() - b.mean()) / errors.sum() ** 0.5))
 
