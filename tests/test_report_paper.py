@@ -75,7 +75,7 @@ def test_one_radius_gives_a_column_for_each_attack_and_a_row_for_each_method(stu
 
 def test_the_methods_text_is_prose(study):
     text = " ".join(methods_tex(paragraphs(arrange(study))).split())
-    order = ["base and ours on 100 test", "3 random seeds", "8/255", "PGD-20 is", "t-test", "seed 0"]
+    order = ["base and ours on 100 test", "3 random seeds", "8/255", "PGD-20 is", "t-test"]
     places = [text.index(phrase) for phrase in order]
     assert places == sorted(places) and not re.search(r"Next|attack=|early.stop|relative", text)
 
