@@ -179,6 +179,14 @@ def test_apgd_and_square_never_lose_a_break():
         assert theirs.any() and ours[theirs].all()
 
 
+@pytest.mark.parametrize("name", ["DeepFool", "CW", "FMN"])
+def test_without_a_radius_the_closest_break_comes_back(name):
+    model, x, y = linear(images=8)
+    adversarial = getattr(robench, name)(model, eps=None, norm="l2")(x, y)
+    ratios = (adversarial - x).flatten(1).norm(dim=1) / torch.tensor(exact_radii(model, x, y, "l2"))
+    assert (model(adversarial).argmax(1) != y).all() and 0.999 < ratios.median() < 1.5
+
+
 @pytest.fixture
 def eager_copies(monkeypatch):
     monkeypatch.setattr(following, "WORK_THAT_REPAYS_A_REFRESH", 0)

@@ -88,12 +88,11 @@ def attack_batch(
     settings: Settings,
     target: str | int,
     breaks_only: bool = False,
-    closest: bool = False,
 ) -> Tensor:
     """Adversarial images for a chunk, on its device, at the largest radius.
 
     They are last iterates where the attack has any, unless `breaks_only` asks for a confirmed
-    break or else the clean image. With `closest`, the attack goes on past its first break.
+    break or else the clean image.
     """
 
     def attacked(batch_size: int | None) -> Tensor:
@@ -106,7 +105,7 @@ def attack_batch(
         )
         plan = replace(plan, single=None) if breaks_only else plan
         engine = _engine(prepared, plan, settings, len(chunk.ids))
-        sweep = Sweep(engine, chunk, radii, target, plan.single is None and not closest, True)
+        sweep = Sweep(engine, chunk, radii, target, plan.single is None, keep_last=True)
         if plan.single is None or attack.get("restarts", 1) > 1:
             sweep.complete(plan)
         return adversarial_images(sweep, plan, radii[0], attack["name"])

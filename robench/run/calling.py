@@ -160,7 +160,7 @@ class Caller:
         self._images_seen += len(images)
         chunk = replace(self._chunk(images, labels, seed, first), targets=targets)
         if not plain:
-            return attack_batch(self.classifier, chunk, settings, rule, breaks_only, unbounded)
+            return attack_batch(self.classifier, chunk, settings, rule, breaks_only)
         keeps = arguments.signature.keeps_breaks and soft is None
         request = Request(chunk, settings, plan, rule, soft, keeps, training)
         adversarial = self._follower.attack(request)
