@@ -172,6 +172,11 @@ def with_compiled_forward():
     return type("Fast", (Net,), {"forward": torch.compile(Net.forward, backend="aot_eager")})()
 
 
+def with_cudnn_flags(layers, x):
+    with torch.backends.cudnn.flags(enabled=False):
+        return layers(x)
+
+
 def features_first(layers, x):
     return layers[:-3](x), layers[:-1](x), layers(x)
 
@@ -196,6 +201,7 @@ KINDS = {
     "decorated with inference mode": Inferring,
     "float16": lambda: Half(torch.float16, lambda _, x: x.half()),
     "bfloat16": lambda: Half(torch.bfloat16, lambda net, x: x.to(net.dtype)),
+    "cudnn flags": lambda: Net(with_cudnn_flags),
     "features first": lambda: Net(features_first),
     "features last": lambda: Net(lambda *both: features_first(*both)[::-1]),
 }

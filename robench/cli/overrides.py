@@ -9,8 +9,8 @@ from robench.spec.errors import RobenchError, unknown
 
 # Paths and names, where `=`, `~`, brackets and accents are only text.
 TEXTS = {"out", "image", "adversarial", "target", "label", "model", "attack.loss", "run", "x"}
-TEXT_ENDINGS = (".path", ".subset", ".labels", ".classes", ".factory", ".weights", ".split")
-TEXT_ENDINGS += (".prompts", ".title", ".name", ".pretrained", ".weights_key")
+TEXT_KEYS = "path subset labels classes factory weights split prompts title name pretrained"
+TEXT_ENDINGS = tuple(f".{key}" for key in TEXT_KEYS.split())
 LISTS = ("eps", "model", "attack", "corruption", "severity")
 CARD_KEYS = "model_keys"  # holds `model.KEY`, as Hydra cannot merge a key into a name or a list
 

@@ -85,7 +85,7 @@ _Text = Annotated[str, _Printable, Then(str.strip)]
 _File = Annotated[_Text, Then(_file)]
 _Number = Annotated[float, First(lambda value: float(exact(value)))]
 _Names = Annotated[list[_Text], Field(min_length=2), Then(Classes.of)]
-_Sides = Annotated[
+_Sides: Any = Annotated[
     _some(int, 2, gt=0, le=MAX_SIDE, strict=True), Then(lambda s: tuple(s) if s[1:] else s[0])
 ]
 _PATH = "a name or path on one line, and Windows paths without double quotes"

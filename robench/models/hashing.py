@@ -13,7 +13,7 @@ from contextlib import suppress
 from numbers import Number
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -163,7 +163,7 @@ class _Reader:
         home = _home(code)
         self._sources[code] = getattr(code, "__qualname__", "").encode()
         used = list(getattr(code, "__bases__", ())) if inspect.isclass(code) else []
-        if code is home:
+        if isinstance(code, ModuleType):
             self._sources[code] = module_source(home)
             used += [] if is_installed(code) else filter(_is_own_code, vars(code).values())
         elif home and home.__name__ != "__main__":
@@ -205,7 +205,7 @@ def _functions(code: Any) -> dict[str, FunctionType]:
 
 
 def _is_own_file(function: Any) -> bool:
-    return _is_own_code(sys.modules.get(getattr(function, "__globals__", {}).get("__name__")))
+    return _is_own_code(sys.modules.get(getattr(function, "__globals__", {}).get("__name__", "")))
 
 
 def _held_by(code: Any, leave_out: Iterable[str] = ()) -> Iterator[tuple[str, Any]]:
@@ -267,7 +267,7 @@ def _tensors_hash(tensors: Iterable[tuple[str, object]]) -> str:
 
 def _unpacked(entry: Any) -> Iterator[Tensor]:
     """int8 layers keep their weights in tuples, or in objects of torch's own."""
-    if isinstance(entry, torch.ScriptObject) and entry._has_method("__getstate__"):
+    if isinstance(entry, torch.ScriptObject) and cast(Any, entry)._has_method("__getstate__"):
         entry = entry.__getstate__()
     if isinstance(entry, list | tuple):
         for item in entry:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from itertools import chain
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -68,7 +68,7 @@ def plain_parts(part: nn.Module) -> Iterator[tuple[dict[str, Any], str, object]]
             yield part._modules, name, unwrapped(child)
     if vars(part).get("_compiled_call_impl"):
         yield vars(part), "_compiled_call_impl", None
-    for name, method in _undecorated(type(part)).items():
+    for name, method in _undecorated(cast(Any, type(part))).items():
         if name not in vars(part):
             yield vars(part), name, MethodType(method, part)
 

@@ -1,6 +1,7 @@
 """A network between its normalisation and its logits."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -77,9 +78,11 @@ class Pipeline(nn.Module):
         """Of a network with one output. A logit leaves [0,1] on some images, if only wild ones."""
         if "probability" not in self._learnt:
             noise = torch.rand(x.shape[1:], generator=torch.Generator().manual_seed(0)).to(x)
-            wild = [one * scale for scale in WILD_SCALES for one in (noise, x[0].detach())]
+            wild = torch.stack([one * scale for scale in WILD_SCALES for one in (noise, x[0])])
             with torch.no_grad():
-                outputs = torch.cat([self._outputs(one) for one in (x[:8], torch.stack(wild))])
+                outputs = torch.cat([self._outputs(one) for one in (x[:8], wild.clamp(0, 1))])
+                with suppress(AssertionError, ValueError):  # it may insist on [0,1]
+                    outputs = torch.cat([outputs, self._outputs(wild)])
             self._learnt["probability"] = not ((outputs < 0) | (outputs > 1)).any()
         return bool(self._learnt["probability"])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -44,10 +45,11 @@ def _pairs(model: Any, data: Any, settings: Settings) -> list[ModelOnData]:
     classifiers, kept = load_models(model, settings.tags), hold_data(data, settings.seed)
     classifiers = [fitted(one, kept, settings.seed) for one in classifiers]
     shared = _shared_pixels(classifiers) if settings.transfer else None
+    images = cache(partial(open_images, kept, seed=settings.seed))  # checkpoints share theirs
     return [
         ModelOnData(
             one,
-            open_images(kept, shared or one.preprocessing, one.classes, settings.seed),
+            images(shared or one.preprocessing, one.classes),
             settings.seed,
             f"{shared}; other input sizes are a bilinear resize of that" if shared else None,
         )
