@@ -251,6 +251,7 @@ def test_hash_follows_all_that_can_change_a_verdict(load, folder):
     assert len(set(hashes)) == len(hashes)
 
 
+@pytest.mark.full
 def test_hash_survives_a_move_and_another_process_which_imports_no_hub(load, folder, tmp_path):
     expected = load(text(expected_accuracy=0.9)).hash
     moved = shutil.copytree(folder, tmp_path / "elsewhere")

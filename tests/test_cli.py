@@ -46,6 +46,7 @@ def test_bundled_files_are_small():
     assert sum(path.stat().st_size for path in (PACKAGE / "bundled").iterdir()) < 4e6
 
 
+@pytest.mark.full
 def test_an_imagenet_model_alone_says_how_few_images(hub, capsys):
     assert run(["model=resnet18", "eps=1"]) == 0
     assert "only 3 images" in capsys.readouterr().out
@@ -68,6 +69,7 @@ def test_targets_by_name_and_their_figure(tmp_path):
     assert table["targeted_success"][0] > 0.8 and (tmp_path / "out/targeted_success.pdf").exists()
 
 
+@pytest.mark.full
 def test_awkward_paths_and_the_command_that_reproduces_a_run(tmp_path):
     folder = tmp_path / "é [lr=0.1] ~(x)"
     folder.mkdir()
@@ -103,6 +105,7 @@ def test_own_attack_and_loss(tmp_path):
     assert table["accuracy"][0] < table["accuracy"][1]
 
 
+@pytest.mark.full
 def test_multirun_ends_in_one_report(tmp_path, capsys):
     assert run(["-m", *SMALL, "attack=bim,pgd", "attack.steps=1,4", "eps=[4,8]"]) == 0
     (out,) = (tmp_path / "results").iterdir()
@@ -156,6 +159,7 @@ def test_a_preset_works_alone_and_in_a_list_and_no_spec_shows(tmp_path, capsys):
         capsys.readouterr()
 
 
+@pytest.mark.full
 def test_a_multirun_finds_configs_of_ones_own(tmp_path):
     (tmp_path / "mine/attack").mkdir(parents=True)
     (tmp_path / "mine/attack/pgd3.yaml").write_text("defaults: [pgd, _self_]\nsteps: 3\n")
@@ -193,6 +197,7 @@ def test_slurm_config_composes(capsys):
     assert launcher["_target_"].endswith("SlurmLauncher") and launcher["partition"] == "gpu"
 
 
+@pytest.mark.full
 def test_check_exits_with_its_verdict_and_marks_the_report(shared, tmp_path):
     data = [f"dataset.path={shared}/data/cifar10_test_first1000.npz", "dataset=arrays"]
     common = [f"model={card(shared, 'cifar10_wrn16_1_fgsm')}", *data, "dataset.limit=48", "eps=8"]

@@ -83,6 +83,7 @@ def test_a_callables_state_is_readable(make):
         lambda n: Mine(nn.Softplus(n)),
         lambda n: Mine({n: 0}),
         nn.Softplus,
+        lambda n: Mine([float("nan"), float("inf")][n - 1]),
         lambda n: functools.partial(mine, n),
         lambda n: [lambda x: x + 1, lambda x: x + 2][n - 1],
     ],

@@ -175,6 +175,7 @@ def test_wide_resnet_computes_what_another_implementation_does(shared):
 @pytest.mark.parametrize(
     ("card", "correct"), [("cifar10_resnet4b_at", 771), ("cifar10_wrn16_1_trades", 720)]
 )
+@pytest.mark.full
 def test_reference_cards_reach_their_clean_accuracy(shared, card, correct):
     data = np.load(shared / "data" / "cifar10_test_first1000.npz")
     model = load_model(shared / "models" / f"{card}.yaml")
@@ -212,6 +213,7 @@ def test_timm_model_with_its_own_preprocessing(hub, picture):
 
 
 @pytest.mark.parametrize("name", ["google/vit-base-patch16-224", "microsoft/resnet-50"])
+@pytest.mark.full
 def test_transformers_models_predict_as_its_pipeline_does(hub, photos, name):
     transformers = pytest.importorskip("transformers")
     model = load_model(f"hf/{name}")

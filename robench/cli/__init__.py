@@ -1,6 +1,7 @@
 """The command line. Nothing heavy is imported until the settings are known to be good."""
 
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -21,7 +22,12 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, terminate)
     # Imports make many objects that live to the end. Scanning them slows a short command.
     gc.set_threshold(100_000)
-    status = run(sys.argv[1:])
+    try:
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`. Python would flush once more at the end.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + 13  # what SIGPIPE would give
     gc.freeze()
     sys.exit(status)
 

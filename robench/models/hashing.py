@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import logging
 import marshal
+import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -96,6 +97,8 @@ class _Reader:
     def describe(self, value: Any, depth: int) -> object:
         if isinstance(value, _TOLD_BY_TEXT) and type(value) not in (bool, int, float):
             return str(value)
+        if isinstance(value, float) and not math.isfinite(value):  # NaN would not equal itself
+            return str(value)
         if value is None or isinstance(value, int | float | str):
             return value
         if isinstance(value, np.ndarray | np.generic):
@@ -109,7 +112,7 @@ class _Reader:
         if isinstance(value, ModuleType):
             self._read(value)
             own = vars(value).items() if _is_own_code(value) else ()
-            return {k: v for k, v in own if k[0] != "_" and isinstance(v, int | float | str)}
+            return {k: repr(v) for k, v in own if k[0] != "_" and isinstance(v, int | float | str)}
         if id(value) not in self._known:
             self._known[id(value)] = value, type(value).__name__  # what a cycle will find
             self.complete &= depth > 0
