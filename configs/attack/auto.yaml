@@ -5,7 +5,7 @@ spec:
   title: Auto
   prose: robench's own adaptive cascade of gradient and score-based attacks (Auto, which is not AutoAttack)
   plan: robench.attacks.auto:plan
-  revision: 1
+  revision: 2
   callable: Auto
   norms: [linf, l2]
   adaptive: true

@@ -1,135 +1,130 @@
-"""`auto`: a cascade that spends its passes where a break is in reach.
+"""`auto`: the cascade along each way to a gradient, and all of AutoAttack where none is trusted."""
 
-Each (image, wrong class) pair has a `gap`, the smallest margin seen. Each image has a `swing`, by
-how much its latest runs differed from the ones before. A pair gets a longer run while a few swings
-would close its gap. On smooth models runs soon agree, and the swing dies; on rough ones it lasts.
-Every decision rests on the image alone, so no verdict depends on the images beside it.
-"""
-
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from robench.attacks import autoattack
 from robench.attacks.apgd import Annealed
-from robench.attacks.base import OpenSweep, Plan, Stage
+from robench.attacks.base import Attack, OpenSweep, Plan, Stage
+from robench.attacks.cascade import Cascade
 from robench.attacks.square import SQUARES
-from robench.attacks.stages import repeated, with_rivals
+from robench.attacks.stages import repeated
 from robench.runtime.rows import Rows, count, take
-from robench.threats.losses import cross_entropy, margin
+from robench.threats.losses import cross_entropy
 from robench.threats.norms import Norm
 
-RIVALS = 9
-FADING = 0.6  # of the swing, with each round that does not renew it
+OPENING_STEPS = 5
 
 
-class Round(NamedTuple):
-    steps: int
-    first_step: float  # as a share of eps
-    swings: float  # a pair is in reach if its gap is below this many swings,
-    slack: float  # plus this share of the margin that it has closed
-    rough: float  # a swing above this share of that margin marks the image as rough
+class Way(Protocol):
+    """The model's own gradient, or a route around it."""
+
+    @property
+    def has_gradient(self) -> bool: ...
+
+    @property
+    def trusted(self) -> bool:
+        """Whether its gradient tells how the model really behaves."""
+
+    @property
+    def is_real(self) -> bool:
+        """Whether its networks get the values that they get before the judge."""
 
 
-SCREEN = Round(1, 1.0, 0.0, 0.0, torch.inf)
-ROUNDS = (
-    Round(8, 1.0, 5.0, 0.3, 0.16),
-    Round(20, 2.0, 2.0, 0.05, 0.08),
-    Round(50, 1.0, 1.5, 0.01, 0.04),
-    Round(100, 2.0, 1.0, 0.003, 0.04),
-)
-# For rough images only, and at full precision: there the search can climb its own rounding errors.
-LONG_ROUNDS = (
-    Round(100, 2.0, 2.0, 0.0, 0.0),
-    Round(200, 0.5, 2.0, 0.0, 0.0),
-    *[Round(100, 2.0, 2.0, 0.0, 0.0), Round(200, 1.0, 1.5, 0.0, 0.0)] * 3,
-)
-# Square's queries, and the gap that earns the next run, as a share of the margin closed.
-QUERIES = ((10, 0.5), (200, 0.4), (1000, 0.22), (5000, 0.08), (5000, 0.05), (5000, 0.0))
-FULL_QUERIES = 5000
-KEEPING_UP = 0.6  # Square's share of what the gradients closed, on a rough image
-AHEAD = 0.9  # the same on a smooth one
-BLIND = 3.0  # from here on, the gradients say nothing
+class Ways(Protocol):
+    @property
+    def own(self) -> Way: ...
+
+    @property
+    def routes(self) -> Sequence[Way]:
+        """The most promising first."""
+
+
+@runtime_checkable
+class RoutedSweep(OpenSweep, Protocol):
+    def ways(self, jobs: Rows) -> Iterator[tuple[Ways, Rows]]:
+        """The jobs in groups, each with what the gradient test found at its radius."""
+
+    def along(self, way: Any, jobs: Rows) -> AbstractContextManager[None]:
+        """Meanwhile, runs and `logits` are those of this way."""
+
+
+class Fallback(NamedTuple):
+    """At least what AutoAttack would spend."""
+
+    with_gradient: tuple[Stage, ...]
+    without: tuple[Stage, ...]
+
+
+def descent(norm: Norm, steps: int) -> Attack:
+    return Annealed(norm=norm, steps=steps, first_step=1, random_start=False, loss=cross_entropy)
 
 
 def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
-    opening = Annealed(norm=norm, steps=5, first_step=1, random_start=False, loss=cross_entropy)
-    stages = (
-        repeated(opening, "descent"),
-        Stage(lambda sweep, jobs: _SurvivorSearch(norm, sweep, jobs).run()),
+    opening = repeated(descent(norm, OPENING_STEPS), "descent")
+    square = SQUARES[norm.name](norm=norm, steps=autoattack.QUERIES)
+    protocol = Fallback(
+        autoattack.plan(settings, norm, model).stages, (repeated(square, "square", restarts=2),)
     )
+    stages = (opening, Stage(partial(_survivors, norm, opening, protocol)))
     return Plan(stages, passes=200, requires_gradient=False)
 
 
-class _SurvivorSearch:
-    """The survivors of the opening, each at one radius. Tables are by job and rival."""
+def _survivors(
+    norm: Norm, opening: Stage, protocol: Fallback, sweep: OpenSweep, jobs: Rows
+) -> None:
+    if not isinstance(sweep, RoutedSweep):
+        Cascade(norm, sweep, jobs).run()
+        return
+    for ways, some in sweep.ways(jobs):
+        routes = [route for route in ways.routes if route.has_gradient]
+        for route in routes:
+            with sweep.along(route, some):
+                opening.run(sweep, some)
+        if not count(some := take(some, sweep.standing(some))):
+            continue
+        if any(route.trusted for route in routes):
+            _contest(norm, sweep, ways.own, routes, some)
+            continue
+        for way in [*routes, ways.own] if ways.own.has_gradient else routes:
+            with sweep.along(way, some):
+                cascade = Cascade(norm, sweep, some)
+                cascade.run() if ways.own.trusted and way is ways.own else cascade.short_rounds()
+        if not ways.own.trusted:
+            _in_full(protocol, sweep, [*ways.routes[:1], ways.own], some)
 
-    def __init__(self, norm: Norm, sweep: OpenSweep, jobs: Rows) -> None:
-        self.norm, self.sweep, self.jobs = norm, sweep, jobs
-        aim = {"label": sweep.labels}
-        if sweep.targets is None:
-            self.pairs = with_rivals(sweep, jobs, RIVALS)
-        else:
-            self.pairs, aim = jobs, aim | {"target": sweep.targets}
-        rows = self.pairs | take(aim, self.pairs["image"])
-        self.clean = -margin(sweep.logits[rows["image"]], rows).view(count(jobs), -1)
-        self.gap = self.clean.clone()
-        self.swing = torch.zeros_like(self.clean[:, 0])
-        self.rough = torch.zeros_like(self.swing, dtype=torch.bool)
 
-    def run(self) -> None:
-        self._climb(SCREEN, torch.ones_like(self.gap, dtype=torch.bool), 0)
-        self.swing.zero_()
-        # The leading pair goes first, however far it is, to learn the image's swing.
-        share = (self.gap / self.clean).nan_to_num(0)
-        leading = torch.arange(share.shape[1]) == share.argmin(1, keepdim=True)
-        self._climb(ROUNDS[0], leading, 0)
-        self._climb(ROUNDS[0], self._in_reach(ROUNDS[0]) & ~leading, 0)
-        for number, round_ in enumerate(ROUNDS[1:], 1):
-            last = round_ is ROUNDS[-1]  # rough images take the long rounds instead
-            self._climb(round_, self._in_reach(round_) & ~(self.rough[:, None] & last), number)
-        for number, round_ in enumerate(LONG_ROUNDS, len(ROUNDS)):
-            self._climb(round_, self._in_reach(round_) & self.rough[:, None], number, exact=True)
-        self._query()
+def _contest(norm: Norm, sweep: RoutedSweep, own: Way, routes: list[Way], jobs: Rows) -> None:
+    """All get the short rounds. The rest of an image's go to the route that came closest."""
+    cascades = {}
+    leaders = [route for route in routes if route.trusted and route.is_real]
+    for way in [*routes, own] if own.trusted or (own.has_gradient and not leaders) else routes:
+        with sweep.along(way, jobs):
+            cascades[way] = Cascade(norm, sweep, jobs)
+            cascades[way].short_rounds()
+    leaders = leaders or routes[:1]
+    closest = torch.stack([cascades[route].gap.amin(1) for route in leaders]).argmin(0)
+    for place, route in enumerate(leaders):
+        with sweep.along(route, jobs):
+            cascades[route].long_rounds(closest == place)
+            if route.is_real:
+                cascades[route].queries(closest == place, on_a_route=True)
+    if not leaders[0].is_real:
+        # It speaks for another network. Where that fell and the model did not, it says nothing.
+        unconfirmed = (cascades[leaders[0]].gap.amin(1) < 0) | own.trusted
+        cascade = cascades.get(own) or Cascade(norm, sweep, jobs)
+        cascade.long_rounds(unconfirmed)
+        cascade.queries(unconfirmed)
 
-    def _in_reach(self, round_: Round) -> Tensor:
-        closed = self.clean - self.gap
-        return self.gap < round_.swings * self.swing[:, None] + round_.slack * closed
 
-    def _climb(self, round_: Round, chosen: Tensor, number: int, exact: bool = False) -> None:
-        chosen = chosen & self.sweep.standing(self.jobs)[:, None]
-        steps, first_step = round_[:2]
-        attack = Annealed(
-            norm=self.norm, steps=steps, first_step=first_step, random_start=number > 0
-        )
-        jobs = take(self.pairs, chosen.flatten())
-        reached = self.gap.clone()
-        reached[chosen] = -self.sweep.run(attack, jobs, f"ascent-{steps}", number, exact).to(
-            reached
-        )
-        change = (reached - self.gap).abs().nan_to_num(0, 0)
-        self.gap = self.gap.fmin(reached)
-        self.rough |= (change > round_.rough * (self.clean - self.gap)).any(1)
-        faded = self.swing * (FADING if number else 1)
-        self.swing = torch.where(chosen.any(1), change.amax(1).maximum(faded), self.swing)
-
-    def _query(self) -> None:
-        """Square, for as long as it keeps up with the gradients and a break stays in reach."""
-        clean, gap = self.clean.amin(1), self.gap.amin(1)
-        best, chosen = clean.clone(), torch.ones_like(self.rough)
-        for number, (queries, slack) in enumerate(QUERIES):
-            chosen &= self.sweep.standing(self.jobs)
-            pace = max(2000 / queries, 1)
-            attack = SQUARES[self.norm.name](norm=self.norm, steps=queries, pace=pace)
-            jobs, reached = take(self.jobs, chosen), best.clone()
-            reached[chosen] = -self.sweep.run(attack, jobs, "square", number, number > 1).to(
-                reached
-            )
-            gained, best = (best - reached).clamp_min(0), best.fmin(reached)
-            share = (clean - best) / (clean - gap).clamp_min(1e-12)
-            least = gap.fmin(best)
-            near = least < slack * (clean - least) + gained * (best < gap)
-            # Ten queries are too few to judge Square by, so a rough image gets its 200 anyway.
-            needed = torch.where(self.rough, KEEPING_UP if number else 0, AHEAD)
-            blind = ((share > BLIND) | (gap >= clean)) & (queries < FULL_QUERIES)
-            chosen &= blind | (near & (share >= needed))
+def _in_full(protocol: Fallback, sweep: RoutedSweep, ways: list[Way], jobs: Rows) -> None:
+    for way in ways:
+        for stage in protocol.with_gradient if way.has_gradient else protocol.without:
+            if count(jobs := take(jobs, sweep.standing(jobs))):
+                with sweep.along(way, jobs):
+                    stage.run(sweep, jobs)

@@ -1,5 +1,7 @@
 """Prepares a model and puts it through the preflight, with the checks that come free."""
 
+from dataclasses import replace
+
 import torch
 
 from robench.attacks.base import Plan
@@ -13,6 +15,7 @@ from robench.spec.errors import RobenchError
 from robench.spec.settings import Settings
 from robench.store import Check
 
+OVERSHOOTS, UNTRAINED = "one step overshoots", "a trained model"
 PREFLIGHT_BATCH = 16
 OVERSHOOT_RISE = 0.25  # on so few images, only a gross rise means anything
 
@@ -59,4 +62,4 @@ def overshoot_checks(prepared: PreparedModel, plan: Plan, settings: Settings) ->
     total = len(prepared.sample.ids)
     evidence = f"Of {total} images, {right[1]} survive one step, and {right[0]} a quarter step."
     risen = right[1] - right[0] > OVERSHOOT_RISE * total
-    return [quick.verdict("one step overshoots", risen, evidence, quick.USE_AUTO)]
+    return [replace(quick.verdict(OVERSHOOTS, risen, evidence, quick.USE_AUTO), this_run_only=True)]

@@ -12,22 +12,18 @@ from robench.engine.chunk import Chunk
 from robench.engine.loop import Engine
 from robench.engine.steadiness import ROUNDING, difference, judge_for
 from robench.runtime.device import out_of_memory, profile_of
-from robench.runtime.rows import Rows
 from robench.search.choice import Probe, fastest_copy
 from robench.search.compilation import compiled
 from robench.search.graphs import CudaCapture, Graphs
 from robench.search.model import (
     Search,
-    gradients_fail,
-    in_logs,
     on_a_copy,
     with_surrogate,
     without_gradient,
 )
 from robench.search.sizes import SMALLEST_SHAPE, BatchSizes, measure_cost
-from robench.search.unmask import unmasked
 from robench.spec.errors import RobenchError, first_line
-from robench.threats.goal import Goal, gives_probabilities
+from robench.threats.goal import Goal
 from robench.threats.norms import Norm
 
 EOT_IF_RANDOM = 8
@@ -65,6 +61,7 @@ class PreparedModel:
         self.judge = judge_for(name, model, self.images, self.sizes, self.cost)
         self.logits = self.judge.logits(self.images).cpu()
 
+        self.has_surrogate = surrogate is not None
         self.copyable = not (surrogate or self.obstacle) and self.judge.draws == 1
         if self.obstacle:
             plain = Search(function, "the model itself, without gradients")
@@ -99,9 +96,7 @@ class PreparedModel:
         draws = attack.get("eot") or (EOT_IF_RANDOM if self.judge.draws > 1 else 1)
         own = replace(self.plain, draws=draws, is_judge=draws == 1 and self._searches_as_it_judges)
         exact = search = own
-        if plan.adaptive and (unmasked_ := self._unmasked()) is not self.plain:
-            exact = search = self.fitted(replace(unmasked_, draws=draws))
-        elif precision != "none" and self.copyable and self.images.dtype == torch.float32:
+        if precision != "none" and self.copyable and self.images.dtype == torch.float32:
             for choice in dict.fromkeys((precision, self.profile.exact_precision, "fp32")):
                 if fast := fastest_copy(self.model, choice, self.probe):
                     search = replace(fast, draws=draws)
@@ -161,25 +156,3 @@ class PreparedModel:
                 raise
             return first_line(error)
         return ""
-
-    def _unmasked(self) -> Search:
-        """A copy with its gradients laid bare, if they are masked and that helps."""
-        plain, probabilities = self.plain, gives_probabilities(self.logits)
-        if not (probabilities or gradients_fail(self.probe.truth)):
-            return plain
-        if probabilities:
-            plain = replace(
-                plain, model=in_logs(plain.model), name="log outputs", rescaled=True, faithful=False
-            )
-        try:
-            search = Search(unmasked(self.model, self.images[:1]), "an unmasked copy")
-            search = self.fitted(
-                replace(search, rescaled=probabilities, faithful=not probabilities)
-            )
-            answer: Rows = self.probe.seen_by(search)
-        except Exception as error:  # users' code may do anything to a tracer
-            if out_of_memory(error):
-                raise
-            return plain
-        agreement = (answer["logits"].argmax(1).cpu() == self.logits.argmax(1)).float().mean()
-        return search if agreement > 0.8 and not gradients_fail(answer) else plain

@@ -12,10 +12,12 @@ from tqdm import tqdm
 
 from robench.attacks.plans import plan_for
 from robench.diagnostics import quick
+from robench.diagnostics.masking import concluded
 from robench.diagnostics.preflight import spread_sample
 from robench.diagnostics.preparation import overshoot_checks, prepare_model
 from robench.engine.model_on_data import ModelOnData
 from robench.report.files import check_destination
+from robench.run.escalation import reasons_to_escalate, remedy_for
 from robench.run.identity import identify_attack, identify_models
 from robench.run.job import Job
 from robench.run.loading import loaded
@@ -75,6 +77,7 @@ class Execution:
     def complete(self, jobs: list[Job]) -> None:
         runners = self._prepare(jobs)
         total = sum(len(runner.job.missing) for runner in runners)
+        watched = [(runner.job.own, runner.watch) for runner in runners]
         with tqdm(
             total=total, unit="image", disable=not (self.progress and total and self.leader)
         ) as bar:
@@ -90,14 +93,37 @@ class Execution:
                 if self.leader and (search := runner.description):
                     own.amend(environment=own.manifest.environment | search)
             self.ranks.gather("", advance)
+        for own, watch in watched if self.leader else []:
+            records = self.store.records(own.manifest, own.pair.identities)
+            own.amend(**watch.findings(own.pair, records, own.manifest.checks))
         for job in jobs:
             if job.export and self.leader:
                 job.export.finish()
 
+    def escalate(self) -> None:
+        """Run the adaptive attack on each model that has failed a masking check."""
+        reasons = reasons_to_escalate(self.jobs) if self.leader else None
+        asked = list(self.jobs)
+        self.settings = replace(self.settings, transfer=False, export=None)
+        for at, reason in self.ranks.gather(reasons)[0]:
+            self.attack_jobs(remedy_for(asked[at].attack), [asked[at].pair], escalated=reason)
+        if len(self.jobs) > len(asked):
+            self.complete(self.jobs[len(asked) :])
+
     def _prepare(self, jobs: list[Job]) -> list[Runner]:
         """Check every model before any is attacked, then declare every run before any starts."""
-        earlier = {manifest.records_key: manifest for manifest in self.store.manifests()}
-        due = [j for j in jobs if len(j.missing) or j.own.manifest.records_key not in earlier]
+        stored_before = self.store.manifests()
+        earlier = {one.records_key: one for one in stored_before if concluded(one.checks)}
+        repeated = {one.run_key: one for one in stored_before}
+
+        def before(manifest: Manifest) -> Manifest | None:
+            return repeated.get(manifest.run_key) or earlier.get(manifest.records_key)
+
+        def is_done(job: Job) -> bool:
+            found = before(job.own.manifest)
+            return bool(found and concluded(found.checks) and not len(job.missing))
+
+        due = [job for job in jobs if not is_done(job)]
         needed = dict.fromkeys(stored.pair for job in due for stored in job.stored_runs)
         prepared = {pair: prepare_model(pair, self.settings, self.device) for pair in needed}
         runners = [Runner(job, prepared, self.settings) for job in due]
@@ -105,12 +131,12 @@ class Execution:
             _examine(runner, self.settings)
         for job in jobs if self.leader else []:
             for stored in job.stored_runs:
-                self._say_if_it_supersedes(stored.manifest)
-                before = earlier.get(stored.manifest.records_key) if job not in due else None
-                stored.begin(**_findings(before, stored.manifest) if before else {})
+                self.say_if_it_supersedes(stored.manifest)
+                found = before(stored.manifest) if job not in due else None
+                stored.begin(**_findings(found, stored.manifest) if found else {})
         return runners
 
-    def _say_if_it_supersedes(self, manifest: Manifest) -> None:
+    def say_if_it_supersedes(self, manifest: Manifest) -> None:
         if self.store.superseded_by(manifest):
             self.notes.append(
                 f"The weights, code or behaviour of {manifest.model['name']} have changed, so its "
@@ -167,4 +193,6 @@ def run_evaluation(
         for attack in settings.attacks:
             execution.attack_jobs(attack, list(execution.models))
         execution.complete(execution.jobs)
+        if settings.escalate:
+            execution.escalate()
     return execution

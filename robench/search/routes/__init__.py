@@ -61,6 +61,8 @@ class Route:
         return [one for one in dict.fromkeys(s.layer for s in self.bridges) if one not in ends]
 
     def __call__(self, images: Tensor) -> Tensor:
+        if self.is_real and not (self.head or images.requires_grad):
+            return self.model(images.clone())
         stream = _Bridged(self, len(images))
         output = stream.run(self.model, images)
         if self.head == "log":
