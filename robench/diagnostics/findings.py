@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from robench.diagnostics.gradients import FINER, Diagnosis
+from robench.diagnostics.gradients import Diagnosis
 from robench.diagnostics.routed import VIA
 from robench.search.routes import PROSE
 
@@ -23,7 +23,7 @@ def evidence(found: Diagnosis) -> str:
             f"{found.own.cosine:.2f}"
         )
         if found.finer_cosine != found.own.cosine:
-            said += f", and by {found.finer_cosine:.2f} at 1/{FINER} of that scale"
+            said += f", and by {found.finer_cosine:.2f} at a much finer scale"
     if found.routes:
         said += f"; the best other route reaches {max(way.cosine for way in found.routes):.2f}"
     return f"{said} ({found.passes} passes)."

@@ -7,6 +7,7 @@ useless gradients agree too.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,16 +29,25 @@ SCALES = (
     2**-8,
     2**-2,
 )  # for each pixel: a grey level, up to where the image is lost
-FINER = 8
-# Values in all, and the fewest and most images that they may come to.
-TESTED, SURVEYED = (1 << 19, 3, 8), (1 << 15, 1, 8)
-FEWEST_MOVES, ALL_MOVES = 3, (12, 48)  # for each image; in all, on large images and on small ones
+FINER, FINE = 8, 2**-10  # the finer scale: so many times smaller, and no larger than this
+LARGE = 1 << 14  # values in an image
 SMOOTH = 0.9  # from this cosine on, the model's own gradient holds
-CURVED = 0.3  # and from this one, if curvature is the cause: then finer moves give
+CURVED = 0.25  # and from this one, if curvature is the cause: then finer moves give
 FINELY_SMOOTH = 0.8
 ROUTE_HOLDS = 0.7  # a route smooths over real steps, so it cannot agree as well
 SKIPPING_HOLDS = 0.5  # less so if it leaves them out; the judge then shows where that misleads
 SAME = 0.999  # the cosine from which two gradients are one
+
+
+class Effort(NamedTuple):
+    images: int
+    moves: int  # for each; more if there are fewer images
+    surveyed: int
+
+
+# For small images and for large ones.
+QUICK = Effort(8, 3, 4), Effort(3, 3, 1)
+THOROUGH = Effort(16, 8, 8), Effort(4, 4, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +70,7 @@ class Diagnosis:
     own: Way
     routes: tuple[Way, ...]
     finer_cosine: float  # of the model's own gradient
+    sound: bool  # if so and it is not trusted, the model is only very curved at this scale
     images: int
     passes: int
 
@@ -77,24 +88,22 @@ def scale_of(eps: float, norm: Norm, images: Tensor) -> float:
     return 2.0 ** round(math.log2(min(max(eps / norm.diameter(images), SCALES[0]), SCALES[1])))
 
 
-def images_to_test(image: Tensor, limits: tuple[int, int, int] = TESTED) -> int:
-    values, fewest, most = limits
-    return min(max(values // image.numel(), fewest), most)
-
-
-def diagnose(prepared: PreparedModel, chunk: Chunk, scale: float) -> Diagnosis:
-    return _Test(prepared, chunk.first(images_to_test(chunk.pixels[0])), scale).diagnosis()
+def diagnose(
+    prepared: PreparedModel, chunk: Chunk, scale: float, efforts: tuple[Effort, Effort]
+) -> Diagnosis:
+    effort = efforts[chunk.pixels[0].numel() > LARGE]
+    return _Test(prepared, chunk.first(effort.images), scale, effort).diagnosis()
 
 
 class _Test:
-    def __init__(self, prepared: PreparedModel, chunk: Chunk, scale: float) -> None:
+    def __init__(self, prepared: PreparedModel, chunk: Chunk, scale: float, effort: Effort) -> None:
         self.prepared, self.passes = prepared, 0
         self.images, self.labels = chunk.images(slice(None)), chunk.labels.to(prepared.device)
-        small = images_to_test(self.images[0]) == TESTED[2]
-        moves = min(max(ALL_MOVES[small] // len(self.images), FEWEST_MOVES), 8)
+        self.surveyed = min(effort.surveyed, len(self.images))
+        moves = min(effort.moves * effort.images // len(self.images), 8)
         keys = [noise.derive(chunk.keys, f"move/{one}").to(prepared.device) for one in range(moves)]
         self.moves = [scale * _move(one, self.images, BLOCK) for one in keys]
-        self.finer_moves = [scale / FINER * _move(one, self.images, 1) for one in keys]
+        self.finer_moves = [min(scale / FINER, FINE) * _move(one, self.images, 1) for one in keys]
         self._changes: dict[tuple[str, bool], Tensor] = {}
 
     def diagnosis(self) -> Diagnosis:
@@ -104,8 +113,8 @@ class _Test:
         if cosine < SMOOTH and answer["steep"].any():
             finer = self._cosine(answer, None, finer=True)
         enough = ROUTE_HOLDS if self.prepared.has_surrogate else SMOOTH
-        holds = cosine >= enough or (cosine >= CURVED and finer >= FINELY_SMOOTH)
-        own = Way(plain, cosine, holds and not gradients_fail(answer), bool(answer["steep"].any()))
+        sound = (cosine >= enough or finer >= FINELY_SMOOTH) and not gradients_fail(answer)
+        own = Way(plain, cosine, sound and cosine >= CURVED, bool(answer["steep"].any()))
         routes: list[Way] = []
         try:
             self._find_routes(answer, routes)
@@ -115,13 +124,13 @@ class _Test:
             self.prepared.refused["routes"] = first_line(error)
         routes.sort(key=lambda way: (not way.trusted, not way.is_real, -way.cosine))
         routes = [way for way in routes if way.trusted or way.cosine >= routes[0].cosine - 0.2]
-        return Diagnosis(own, tuple(routes), finer, len(self.images), self.passes)
+        return Diagnosis(own, tuple(routes), finer, sound, len(self.images), self.passes)
 
     def _find_routes(self, own: Rows, ways: list[Way]) -> None:
-        offset = self.moves[0][: images_to_test(self.images[0], SURVEYED)]
+        offsets = self.moves[0][: self.surveyed], self.finer_moves[0][: self.surveyed]
         known = [("", own["gradient"])]
-        self.passes += len(self.images) + 6 * len(offset)
-        for route in candidate_routes(self.prepared.model, self.images, offset, own["logits"]):
+        self.passes += len(self.images) + 6 * self.surveyed
+        for route in candidate_routes(self.prepared.model, self.images, offsets, own["logits"]):
             faithful = route.is_real and not route.head
             search = self.prepared.fitted(Search(route, route.name, faithful=faithful))
             answer = self._answer(search)

@@ -11,7 +11,7 @@ import torch
 from robench.attacks.auto import descent
 from robench.attacks.base import Plan
 from robench.diagnostics import findings
-from robench.diagnostics.gradients import Diagnosis, diagnose, scale_of
+from robench.diagnostics.gradients import QUICK, Diagnosis, diagnose, scale_of
 from robench.diagnostics.quick import USE_AUTO, verdict
 from robench.diagnostics.routed import VIA, Diagnoses, RoutedSweep, sweep_class
 from robench.engine.chunk import Chunk
@@ -68,8 +68,9 @@ class MaskingWatch:
 
     def tested(self, survivors: Chunk, eps: float) -> tuple[Check, list[str]]:
         """The check, and the sentences on where the gradient fails."""
-        found = diagnose(self.prepared, survivors, scale_of(eps, self.norm, self.prepared.images))
-        evidence, failed = findings.evidence(found), not found.own.trusted
+        scale = scale_of(eps, self.norm, self.prepared.images)
+        found = diagnose(self.prepared, survivors, scale, QUICK)
+        evidence, failed = findings.evidence(found), not found.sound
         if found.routes and not failed and (fallen := self._fall_to_routes(found, survivors, eps)):
             failed = True
             evidence += (
@@ -91,7 +92,9 @@ class MaskingWatch:
             for way in (found.own, *found.routes):
                 with sweep.along(way, jobs):
                     sweep.run(attack, take(jobs, sweep.standing(jobs)), "contest")
-        return sum(VIA in stage for stage in sweep.grid.stage[:, 0])
+        fallen = sum(VIA in stage for stage in sweep.grid.stage[:, 0])
+        # One among many falls to any second try.
+        return fallen * (fallen > 1 or not sweep.grid.correct.any())
 
     def _of_adaptive_attack(
         self, records: pd.DataFrame, standing: pd.DataFrame, checks: list[Check]
@@ -104,11 +107,12 @@ class MaskingWatch:
         if largest.is_plain and routed.empty:
             radii = radii[-1:]
         found = {eps: self.diagnoses.at(eps) for eps in radii}
-        doubted = [eps for eps in standing["eps"].unique() if not found.get(eps, largest).trusted]
+        left = {eps: found.get(eps, largest) for eps in standing["eps"].unique()}
+        doubted = [eps for eps, one in left.items() if not (one.trusted or one.sound)]
         masked = [eps for eps, one in found.items() if not one.is_plain]
         eps = float(max(doubted or masked or radii))
         shown = found[eps]
-        failed = bool(doubted or len(routed) or not shown.own.trusted)
+        failed = bool(doubted or len(routed) or not shown.sound)
         check = verdict(GRADIENT_TEST, failed, findings.evidence(shown), GIVE_SURROGATE)
         checks = [*checks, replace(check, eps=eps, images=shown.images)]
         said = findings.where(shown) * failed + findings.broken_by(routed)

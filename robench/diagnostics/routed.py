@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from robench.attacks.base import Plan
-from robench.diagnostics.gradients import Diagnosis, Way, diagnose, scale_of
+from robench.diagnostics.gradients import THOROUGH, Diagnosis, Way, diagnose, scale_of
 from robench.engine.prepared import PreparedModel
 from robench.engine.steps import Task
 from robench.engine.sweep import Sweep
@@ -34,7 +34,7 @@ class Diagnoses:
     def at(self, eps: float) -> Diagnosis:
         scale = scale_of(eps, self.norm, self.prepared.images)
         if scale not in self.by_scale:
-            self.by_scale[scale] = diagnose(self.prepared, self.prepared.sample, scale)
+            self.by_scale[scale] = diagnose(self.prepared, self.prepared.sample, scale, THOROUGH)
         return self.by_scale[scale]
 
 

@@ -20,7 +20,7 @@ from robench.report.files import check_destination
 from robench.run.escalation import reasons_to_escalate, remedy_for
 from robench.run.identity import identify_attack, identify_models
 from robench.run.job import Job
-from robench.run.loading import loaded
+from robench.run.loading import in_turns, loaded
 from robench.run.ranks import Ranks, join_ranks
 from robench.run.runner import Runner
 from robench.run.stored_run import AnyStore, StoredRun, manifest_for, transfer_manifest

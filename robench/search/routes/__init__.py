@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from robench.search.routes.bridges import Bridge, Skipped, Smoothed, Straight, spans
 from robench.search.routes.heads import HeadStream, Members, members_of
 from robench.search.routes.stream import Site, layer_names
-from robench.search.routes.survey import FINER, Survey, real_moves
+from robench.search.routes.survey import Survey, real_moves
 
 # By the name that records give them, with their prose.
 BRIDGES: dict[str, tuple[type[Bridge], str]] = {
@@ -90,13 +90,13 @@ class _Bridged(HeadStream):
 
 
 def candidate_routes(
-    model: nn.Module, images: Tensor, offset: Tensor, outputs: Tensor
+    model: nn.Module, images: Tensor, offsets: tuple[Tensor, Tensor], outputs: Tensor
 ) -> Iterator[Route]:
-    """`offset` is a move of the size of eps for the first few images, which are surveyed.
+    """`offsets` move the first few images, which are surveyed, by eps and by far less.
 
     The first route has no bridges. On an honest model it is the only one, and changes nothing.
     """
-    names, classes, few = layer_names(model), outputs.shape[1], images[: len(offset)]
+    names, classes, few = layer_names(model), outputs.shape[1], images[: len(offsets[0])]
     members = members_of(model, names, images, classes)
     heads = [""]
     if members:
@@ -105,7 +105,7 @@ def candidate_routes(
         heads = ["log"]
     direct = Route(model, names, classes, {}, members=members)
     yield from (replace(direct, head=head) for head in heads)
-    moves = real_moves(model, names, few, offset), real_moves(model, names, few, offset / FINER)
+    moves = real_moves(model, names, few, offsets[0]), real_moves(model, names, few, offsets[1])
     for way, (kind, _) in BRIDGES.items():
         survey = Survey(names, moves, kind)
         survey.run(model, few)

@@ -15,8 +15,8 @@ from robench.runtime.generators import seeded
 from robench.search.routes.bridges import Bridge, Sample, explained, spans
 from robench.search.routes.stream import LAYERS, Site, Stream, tied
 
-FINER = 16
-MOST_UNEXPLAINED = (0.6, 0.15)  # of a tensor's squared move, at eps and at the finer scale
+LEAST_EXPLAINED = 0.12  # of a tensor's squared move at eps
+MOST_UNEXPLAINED = 0.15  # at the finer scale
 LEAST_GAIN = 0.02
 RECENT_SOURCES = 6
 
@@ -87,13 +87,14 @@ class Survey(_Visits):
         here = Sample(site, tensor.clone(), moves[0])
         given = site.operator == "input" or id(tensor) in self._from_layers
         tangents = moves if given else self._tangents(self.shadow(tensor), moves)
-        if given or all(map(_agree, tangents, moves, MOST_UNEXPLAINED)):
-            line = sum(share * move for share, move in zip(self._shares, moves, strict=True))
+        share = 1.0 if given else explained(tangents[0], moves[0])
+        if given or (share >= LEAST_EXPLAINED and _agree(tangents[1], moves[1])):
+            line = sum(part * move for part, move in zip(self._shares, moves, strict=True))
             self.set_shadow(tensor, tied(tensor, line))  # type: ignore[arg-type]
             self._sources.append((here, self.shadow(tensor).clone()))
         else:
             self.met_unsound = True
-            self._bridge(tensor, here, explained(tangents[0], moves[0]) + LEAST_GAIN)
+            self._bridge(tensor, here, share + LEAST_GAIN)
 
     def _bridge(self, tensor: Tensor, end: Sample, to_beat: float) -> None:
         sources = [one for one in self._sources if spans(one[0].value, tensor)]
@@ -123,5 +124,5 @@ class Survey(_Visits):
         return moves
 
 
-def _agree(tangent: Tensor, move: Tensor, most_unexplained: float) -> bool:
-    return bool((tangent - move).square().sum() <= most_unexplained * move.square().sum())
+def _agree(tangent: Tensor, move: Tensor) -> bool:
+    return bool((tangent - move).square().sum() <= MOST_UNEXPLAINED * move.square().sum())
