@@ -17,7 +17,6 @@ def clean_accuracy(model, data):
     return result.summary["clean_accuracy"][0]
 
 
-@pytest.mark.xfail(reason="the preflight does not tell these apart yet")
 def test_ten_for_zero_is_told_from_counting_from_one():
     model = load_model("fashion_standard").module
     with pytest.raises(robench.RobenchError, match="first_label=1"):
@@ -27,7 +26,6 @@ def test_ten_for_zero_is_told_from_counting_from_one():
     assert "first_label=1" not in str(refusal.value)
 
 
-@pytest.mark.xfail(reason="the preflight does not suggest it yet")
 @pytest.mark.parametrize("level", [1023, 4095])
 def test_a_white_level_is_suggested_and_restores_the_accuracy(tmp_path, level):
     for at, (image, label) in enumerate(zip(IMAGES, LABELS, strict=True)):

@@ -142,7 +142,6 @@ def test_a_sweep_over_an_override_gives_commands_that_run(trained):
 
 
 @pytest.mark.full
-@pytest.mark.xfail(reason="Execution.complete does not take models in turns yet")
 def test_past_the_limit_only_the_model_in_use_is_in_memory(trained, monkeypatch):
     def alive():
         gc.collect()

@@ -7,5 +7,5 @@ spec:
   plan: robench.attacks.auto:plan
   revision: 2
   callable: Auto
-  norms: [linf, l2]
+  norms: [linf, l2, l1, l0]
   adaptive: true

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
 
 import torch
 from torch import nn
 
-from robench.attacks import autoattack
+from robench.attacks import autoattack, sparse
 from robench.attacks.apgd import Annealed
 from robench.attacks.base import Attack, OpenSweep, Plan, Stage
 from robench.attacks.cascade import Cascade
+from robench.attacks.cgba import Cgba
+from robench.attacks.rays import Rays
 from robench.attacks.square import SQUARES
 from robench.attacks.stages import repeated
 from robench.runtime.rows import Rows, count, take
@@ -19,6 +21,7 @@ from robench.threats.losses import cross_entropy
 from robench.threats.norms import Norm
 
 OPENING_STEPS = 5
+LABEL_ONLY = {"linf": ("rays", Rays), "l2": ("cgba", Cgba)}
 
 
 class Way(Protocol):
@@ -45,8 +48,11 @@ class Ways(Protocol):
         """The most promising first."""
 
 
-@runtime_checkable
 class RoutedSweep(OpenSweep, Protocol):
+    """What the sweep of an adaptive plan offers as well."""
+
+    randomised: bool
+
     def ways(self, jobs: Rows) -> Iterator[tuple[Ways, Rows]]:
         """The jobs in groups, each with what the gradient test found at its radius."""
 
@@ -54,77 +60,97 @@ class RoutedSweep(OpenSweep, Protocol):
         """Meanwhile, runs and `logits` are those of this way."""
 
 
-class Fallback(NamedTuple):
-    """At least what AutoAttack would spend."""
-
-    with_gradient: tuple[Stage, ...]
-    without: tuple[Stage, ...]
-
-
 def descent(norm: Norm, steps: int) -> Attack:
+    if norm.sparse:
+        return sparse.climber(norm, steps)
     return Annealed(norm=norm, steps=steps, first_step=1, random_start=False, loss=cross_entropy)
 
 
 def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
-    opening = repeated(descent(norm, OPENING_STEPS), "descent")
-    square = SQUARES[norm.name](norm=norm, steps=autoattack.QUERIES)
-    protocol = Fallback(
-        autoattack.plan(settings, norm, model).stages, (repeated(square, "square", restarts=2),)
-    )
-    stages = (opening, Stage(partial(_survivors, norm, opening, protocol)))
-    return Plan(stages, passes=200, requires_gradient=False)
+    survivors: _Survivors
+    if norm.sparse:
+        own = sparse.plan(settings, norm, model)
+        survivors, passes = _SparseSurvivors(norm, own.stages[0], own.stages[1:]), own.passes
+    else:
+        opening = repeated(descent(norm, OPENING_STEPS), "descent")
+        survivors = _Survivors(norm, opening, autoattack.plan(settings, norm, model).stages)
+        passes = 200
+    return Plan((survivors.opening, Stage(survivors.run)), passes, requires_gradient=False)
 
 
-def _survivors(
-    norm: Norm, opening: Stage, protocol: Fallback, sweep: OpenSweep, jobs: Rows
-) -> None:
-    if not isinstance(sweep, RoutedSweep):
-        Cascade(norm, sweep, jobs).run()
-        return
-    for ways, some in sweep.ways(jobs):
-        routes = [route for route in ways.routes if route.has_gradient]
-        for route in routes:
-            with sweep.along(route, some):
-                opening.run(sweep, some)
-        if not count(some := take(some, sweep.standing(some))):
-            continue
-        if any(route.trusted for route in routes):
-            _contest(norm, sweep, ways.own, routes, some)
-            continue
-        for way in [*routes, ways.own] if ways.own.has_gradient else routes:
-            with sweep.along(way, some):
-                cascade = Cascade(norm, sweep, some)
-                cascade.run() if ways.own.trusted and way is ways.own else cascade.short_rounds()
-        if not ways.own.trusted:
-            _in_full(protocol, sweep, [*ways.routes[:1], ways.own], some)
+@dataclass(frozen=True)
+class _Survivors:
+    """What becomes of the images that withstand the opening along the model's own gradient."""
+
+    norm: Norm
+    opening: Stage
+    protocol: tuple[Stage, ...]  # with its full budget
+
+    def run(self, open_sweep: OpenSweep, jobs: Rows) -> None:
+        sweep = cast(RoutedSweep, open_sweep)
+        for ways, some in sweep.ways(jobs):
+            routes = [route for route in ways.routes if route.has_gradient]
+            for route in routes:
+                _run_along(sweep, route, [self.opening], some)
+            if count(some := take(some, sweep.standing(some))):
+                self._pursue(sweep, ways.own, routes, some)
+            if not any(way.trusted for way in (ways.own, *routes)):
+                for way in (*ways.routes[:1], ways.own):
+                    stages = self.protocol if way.has_gradient else ()
+                    _run_along(sweep, way, stages, some)
+                # Scores that are flat or misleading also stop Square, so labels get their turn.
+                queries = self._queries(sweep, with_scores=not ways.own.has_gradient)
+                _run_along(sweep, (*ways.routes, ways.own)[0], queries, some)
+
+    def _pursue(self, sweep: RoutedSweep, own: Way, routes: list[Way], jobs: Rows) -> None:
+        """All get the short rounds. The rest of an image's go to the route that came closest."""
+        trusted = [route for route in routes if route.trusted]
+        real = [route for route in trusted if route.is_real]
+        cascades = {}
+        for way in [*routes, own] if own.trusted or (own.has_gradient and not real) else routes:
+            with sweep.along(way, jobs):
+                cascades[way] = Cascade(self.norm, sweep, jobs, sweep.randomised)
+                cascades[way].short_rounds()
+        own_turn = torch.full((count(jobs),), own.trusted and not real)
+        if leaders := real or trusted[:1]:
+            gaps = torch.stack([cascades[route].gap.amin(1) for route in leaders])
+            for place, route in enumerate(leaders):
+                with sweep.along(route, jobs):
+                    cascades[route].long_rounds(gaps.argmin(0) == place)
+                    if real:
+                        cascades[route].queries(gaps.argmin(0) == place, on_a_route=True)
+            if not real:  # where another network fell and the model did not, that says nothing
+                own_turn |= gaps[0] < 0
+        if own_turn.any():
+            cascade = cascades.get(own) or Cascade(self.norm, sweep, jobs, sweep.randomised)
+            cascade.long_rounds(own_turn)
+            cascade.queries(own_turn)
+
+    def _queries(self, sweep: RoutedSweep, with_scores: bool) -> list[Stage]:
+        """`with_scores` where the protocol, which has Square, could not run."""
+        square = SQUARES[self.norm.name](norm=self.norm, steps=autoattack.QUERIES)
+        if sweep.targets is not None or sweep.randomised:
+            return [repeated(square, "square", restarts=2)] * with_scores
+        name, kind = LABEL_ONLY[self.norm.name]
+        by_labels = repeated(kind(norm=self.norm, steps=autoattack.QUERIES), name)
+        return [repeated(square, "square")] * with_scores + [by_labels]
 
 
-def _contest(norm: Norm, sweep: RoutedSweep, own: Way, routes: list[Way], jobs: Rows) -> None:
-    """All get the short rounds. The rest of an image's go to the route that came closest."""
-    cascades = {}
-    leaders = [route for route in routes if route.trusted and route.is_real]
-    for way in [*routes, own] if own.trusted or (own.has_gradient and not leaders) else routes:
-        with sweep.along(way, jobs):
-            cascades[way] = Cascade(norm, sweep, jobs)
-            cascades[way].short_rounds()
-    leaders = leaders or routes[:1]
-    closest = torch.stack([cascades[route].gap.amin(1) for route in leaders]).argmin(0)
-    for place, route in enumerate(leaders):
-        with sweep.along(route, jobs):
-            cascades[route].long_rounds(closest == place)
-            if route.is_real:
-                cascades[route].queries(closest == place, on_a_route=True)
-    if not leaders[0].is_real:
-        # It speaks for another network. Where that fell and the model did not, it says nothing.
-        unconfirmed = (cascades[leaders[0]].gap.amin(1) < 0) | own.trusted
-        cascade = cascades.get(own) or Cascade(norm, sweep, jobs)
-        cascade.long_rounds(unconfirmed)
-        cascade.queries(unconfirmed)
+class _SparseSurvivors(_Survivors):
+    """Here `protocol` is the sparse cascade."""
+
+    def _pursue(self, sweep: RoutedSweep, own: Way, routes: list[Way], jobs: Rows) -> None:
+        for way in (*routes, own):
+            if way.trusted:
+                _run_along(sweep, way, self.protocol, jobs)
+
+    def _queries(self, sweep: RoutedSweep, with_scores: bool) -> list[Stage]:
+        search = sparse.PixelSearch(norm=self.norm, steps=autoattack.QUERIES)
+        return [repeated(search, "pixel-search", restarts=2)]
 
 
-def _in_full(protocol: Fallback, sweep: RoutedSweep, ways: list[Way], jobs: Rows) -> None:
-    for way in ways:
-        for stage in protocol.with_gradient if way.has_gradient else protocol.without:
-            if count(jobs := take(jobs, sweep.standing(jobs))):
-                with sweep.along(way, jobs):
-                    stage.run(sweep, jobs)
+def _run_along(sweep: RoutedSweep, way: Way, stages: Sequence[Stage], jobs: Rows) -> None:
+    for stage in stages:
+        if count(jobs := take(jobs, sweep.standing(jobs))):
+            with sweep.along(way, jobs):
+                stage.run(sweep, jobs)

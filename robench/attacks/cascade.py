@@ -55,8 +55,8 @@ BLIND = 3.0  # from here on, the gradients say nothing
 class Cascade:
     """The survivors of the opening, each at one radius. Tables are by job and rival."""
 
-    def __init__(self, norm: Norm, sweep: OpenSweep, jobs: Rows) -> None:
-        self.norm, self.sweep, self.jobs = norm, sweep, jobs
+    def __init__(self, norm: Norm, sweep: OpenSweep, jobs: Rows, randomised: bool) -> None:
+        self.norm, self.sweep, self.jobs, self.randomised = norm, sweep, jobs, randomised
         aim = {"label": sweep.labels}
         if sweep.targets is None:
             self.pairs = with_rivals(sweep, jobs, RIVALS)
@@ -67,12 +67,6 @@ class Cascade:
         self.gap = self.clean.clone()
         self.swing = torch.zeros_like(self.clean[:, 0])
         self.rough = torch.zeros_like(self.swing, dtype=torch.bool)
-
-    def run(self) -> None:
-        everyone = torch.ones_like(self.rough)
-        self.short_rounds()
-        self.long_rounds(everyone)
-        self.queries(everyone)
 
     def short_rounds(self) -> None:
         self._climb(SCREEN, torch.ones_like(self.gap, dtype=torch.bool), 0)
@@ -108,12 +102,15 @@ class Cascade:
         )
         change = (reached - self.gap).abs().nan_to_num(0, 0)
         self.gap = self.gap.fmin(reached)
-        self.rough |= (change > round_.rough * (self.clean - self.gap)).any(1)
+        if not self.randomised:  # there, runs differ by chance
+            self.rough |= (change > round_.rough * (self.clean - self.gap)).any(1)
         faded = self.swing * (FADING if number else 1)
         self.swing = torch.where(chosen.any(1), change.amax(1).maximum(faded), self.swing)
 
     def queries(self, chosen: Tensor, on_a_route: bool = False) -> None:
         """Square, for as long as it keeps up with the gradients and a break stays in reach."""
+        if self.randomised:  # it would climb the noise
+            return
         clean, gap = self.clean.amin(1), self.gap.amin(1)
         best, chosen = clean.clone(), chosen.clone()
         for number, (queries, slack) in enumerate(QUERIES):

@@ -50,10 +50,11 @@ class MaskingWatch:
         self, pair: ModelOnData, records: pd.DataFrame, checks: list[Check]
     ) -> dict[str, Any]:
         """The manifest's `checks` and `masking`, once all its records are stored."""
-        records = records[records["eps"] > 0]
-        standing = records[records["correct"]]
+        if self.prepared.untrained:
+            return {"checks": [*checks, replace(_NOT_NEEDED, evidence="The model is untrained.")]}
         if self.adaptive:
-            return self._of_adaptive_attack(records, standing, checks)
+            return self.of_adaptive_attack(records, checks)
+        standing = _standing(records)
         if standing.empty:
             return {"checks": [*checks, _NOT_NEEDED], "masking": []}
         counts = standing["eps"].value_counts()
@@ -68,6 +69,8 @@ class MaskingWatch:
 
     def tested(self, survivors: Chunk, eps: float) -> tuple[Check, list[str]]:
         """The check, and the sentences on where the gradient fails."""
+        if not survivors.ids:
+            return _NOT_NEEDED, []
         scale = scale_of(eps, self.norm, self.prepared.images)
         found = diagnose(self.prepared, survivors, scale, QUICK)
         evidence, failed = findings.evidence(found), not found.sound
@@ -96,10 +99,9 @@ class MaskingWatch:
         # One among many falls to any second try.
         return fallen * (fallen > 1 or not sweep.grid.correct.any())
 
-    def _of_adaptive_attack(
-        self, records: pd.DataFrame, standing: pd.DataFrame, checks: list[Check]
-    ) -> dict[str, Any]:
-        routed = records[records["stage"].str.contains(VIA)]
+    def of_adaptive_attack(self, records: pd.DataFrame, checks: list[Check]) -> dict[str, Any]:
+        """As `findings`. A check stays failed only if the attack's own figure may be too high."""
+        standing, routed = _standing(records), records[records["stage"].str.contains(VIA)]
         radii = sorted({*standing["eps"], *routed.groupby("image_hash")["eps"].min()})
         if not radii:
             return {"checks": [*_bypassed(checks), _NOT_NEEDED], "masking": []}
@@ -124,9 +126,13 @@ class MaskingWatch:
 _NOT_NEEDED = Check(GRADIENT_TEST, "not run", "No image was left standing.", this_run_only=True)
 
 
+def _standing(records: pd.DataFrame) -> pd.DataFrame:
+    return records[records["correct"] & (records["eps"] > 0)]
+
+
 def _bypassed(checks: list[Check]) -> list[Check]:
     return [
-        replace(one, status="bypassed", next=USE_AUTO)
+        replace(one, status="bypassed", next="")
         if one.status == "fail" and not one.this_run_only
         else one
         for one in checks

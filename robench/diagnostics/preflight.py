@@ -21,6 +21,7 @@ UNLIKELY = 1e-3
 SUSPECT_BELOW = 0.7
 CONVINCING_GAIN = 0.3  # a remedy that gains this much accuracy proves a mistake
 SLACK = (0.03, 0.25)  # below and above the expected accuracy; an easier sample is no mistake
+DARK, SIXTEEN_BITS = 0.25, 65535
 USUAL_NORMALISATIONS = {
     "ImageNet's mean and std": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     "CIFAR-10's mean and std": ((0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)),
@@ -46,7 +47,7 @@ def in_batches(model: ModelFn, size: int) -> ModelFn:
     return call
 
 
-def checked_logits(name: str, model: ModelFn, images: Tensor) -> Tensor:
+def checked_logits(name: str, model: ModelFn, images: Tensor, may_be_nan: bool = False) -> Tensor:
     try:
         logits = model(images)
     except Exception as error:
@@ -62,12 +63,15 @@ def checked_logits(name: str, model: ModelFn, images: Tensor) -> Tensor:
             f"{name} returns shape {tuple(logits.shape)} for {len(images)} images. It must return "
             "a logit for each image and class, with two classes or more."
         )
-    if not logits.is_floating_point() or (predictions(logits) < 0).all():
+    if not logits.is_floating_point() or (not may_be_nan and (predictions(logits) < 0).all()):
         raise RobenchError(f"{name} returns no finite float logits. Check its weights and std.")
     return logits
 
 
-def check_classes(pair: ModelOnData, target: str | int, classes: int) -> None:
+def check_classes(
+    pair: ModelOnData, target: str | int, classes: int, cause: Callable[[], str]
+) -> None:
+    """`cause` tells why labels that count from 1 reach the number of classes."""
     images, named = pair.images, pair.classifier.classes
     if named and len(named.names) != classes:
         raise RobenchError(
@@ -78,27 +82,50 @@ def check_classes(pair: ModelOnData, target: str | int, classes: int) -> None:
         off_by_one = images.labels.max() == classes and images.labels.min() > 0
         raise RobenchError(
             f"The labels go up to {images.labels.max()}, but {pair.name} has {classes} classes. "
-            + ("They look off by one: set dataset.first_label=1." if off_by_one else "")
-            + ("" if off_by_one else "Check that the data is the model's own.")
+            + (cause() if off_by_one else "Check that the data is the model's own.")
         )
     highest = images.targets.max() if target == "dataset" and images.targets is not None else target
     if not isinstance(highest, str) and highest >= classes:
         raise RobenchError(f"There is no target {highest}: {pair.name} has {classes} classes.")
 
 
-def check_fit(pair: ModelOnData, target: str | int, images: Tensor, batch_size: int) -> None:
+def check_fit(
+    pair: ModelOnData, target: str | int, sample: Chunk, batch_size: int, may_be_nan: bool
+) -> None:
     """That the model runs on these images, and has the classes that the data speaks of."""
+    images, labels = sample.images(slice(None)), sample.labels
     size = pair.classifier.preprocessing.size or images.shape[2:]
     module = in_batches(placed(pair.classifier.module, images.device), batch_size)
-    logits = checked_logits(pair.name, module, nn.functional.interpolate(images[:4], size))
-    check_classes(pair, target, logits.shape[1])
+    few = nn.functional.interpolate(images[:4], size)
+    classes = checked_logits(pair.name, module, few, may_be_nan).shape[1]
+
+    def cause() -> str:
+        predicted = predictions(module(nn.functional.interpolate(images, size))).cpu()
+        if (predicted == labels % classes).sum() > (predicted == labels - 1).sum():
+            return (
+                f"Label {classes} seems to stand for class 0, as in SVHN's files: turn it into 0, "
+                "or use dataset=svhn."
+            )
+        return "They look off by one: set dataset.first_label=1."
+
+    check_classes(pair, target, classes, cause)
 
 
-def check_accuracy(pair: ModelOnData, model: ModelFn, sample: Chunk) -> None:
+def collapse(name: str, logits: Tensor) -> str:
+    """What shows that training has diverged or died, if anything."""
+    if (predictions(logits) < 0).all():
+        return f"{name} returns no finite logits, so every image counts as wrong."
+    if len(logits) > 1 and (logits == logits[0]).all():
+        return f"{name} returns the same logits for every image, so no attack can move it."
+    return ""
+
+
+def accuracy_fault(pair: ModelOnData, model: ModelFn, sample: Chunk) -> str:
+    """What is wrong with its clean accuracy, and the likely cause, if anything."""
     if len(sample.ids) < FEWEST_IMAGES or _Trial(pair, model, sample).looks_right():
-        return
+        return ""
     larger = spread_sample(pair, SECOND_SAMPLE).to(sample.pixels.device)
-    _Trial(pair, model, larger).judge()
+    return _Trial(pair, model, larger).fault()
 
 
 class _Trial:
@@ -119,9 +146,9 @@ class _Trial:
             not self._at_chance() and self._best_remedy()[0] < self.accuracy + CONVINCING_GAIN / 2
         )
 
-    def judge(self) -> None:
+    def fault(self) -> str:
         if self.expected is not None and not (self._at_chance() or self._off_expectation()):
-            return
+            return ""
         finding = f"{self.pair.name} gets {self.right} of {self.total} clean images right"
         gained, cause = self._best_remedy()
         convincing = gained >= self.accuracy + CONVINCING_GAIN
@@ -130,14 +157,14 @@ class _Trial:
         elif self._off_expectation():
             finding += f", far from its expected_accuracy of {self.expected:.1%}"
         elif not convincing:
-            return
+            return ""
         if gained < self.accuracy + CONVINCING_GAIN / 3:
             cause = (
                 "Check the weights, mean and std, the class order, and that the data is its own."
             )
         else:
             cause += f" That gives {gained:.0%}."
-        raise RobenchError(f"{finding}. {cause} To go on regardless, set preflight=false.")
+        return f"{finding}. {cause}"
 
     def _at_chance(self) -> bool:
         chance = 1 / self.classes
@@ -153,7 +180,7 @@ class _Trial:
 
     def _best_remedy(self) -> tuple[float, str]:
         # Relabelling can fit any shift too, so it must do clearly better to be named.
-        remedies = [*self._shifts(), *self._normalisations()]
+        remedies = [*self._shifts(), *self._white_levels(), *self._normalisations()]
         best, relabelled = max(remedies, key=lambda remedy: remedy[0]), self._relabelled()
         if relabelled > best[0] + 0.1:
             return relabelled, "The class order looks wrong: list `classes` in the logits' order."
@@ -173,6 +200,16 @@ class _Trial:
             return 0.0  # always answering the commonest label would do well
         votes = same.astype(np.int64) @ np.eye(len(labels), dtype=np.int64)[position]
         return float(((votes.argmax(1) == position) & same.any(1)).mean())
+
+    def _white_levels(self) -> Iterator[tuple[float, str]]:
+        if 0 < (top := float(self.images.max())) <= DARK:
+            level = 2 ** round(top * SIXTEEN_BITS).bit_length() - 1
+            brighter = (self.images[:REMEDY_SAMPLE] * SIXTEEN_BITS / max(level, 1)).clamp(max=1)
+            yield (
+                self._share(brighter),
+                f"The pixels are dark, like values up to {level} stored in 16 bits: set "
+                f"dataset.white_level={level}.",
+            )
 
     def _normalisations(self) -> Iterator[tuple[float, str]]:
         pipeline, images = self.pair.classifier.module, self.images[:REMEDY_SAMPLE]

@@ -15,7 +15,7 @@ from robench.spec.errors import RobenchError
 from robench.spec.settings import Settings
 from robench.store import Check
 
-OVERSHOOTS, UNTRAINED = "one step overshoots", "a trained model"
+OVERSHOOTS = "one step overshoots"
 PREFLIGHT_BATCH = 16
 OVERSHOOT_RISE = 0.25  # on so few images, only a gross rise means anything
 
@@ -43,10 +43,17 @@ def _prepared(
 ) -> PreparedModel:
     sample = preflight.spread_sample(pair).to(device)
     small = min(batch_size or PREFLIGHT_BATCH, PREFLIGHT_BATCH)
-    preflight.check_fit(pair, pair.target(settings.target), sample.images(slice(None)), small)
+    # A module with tags is a model in training, whose curve starts at chance and may end in NaN.
+    training = bool(pair.classifier.tags and not pair.classifier.card)
+    preflight.check_fit(pair, pair.target(settings.target), sample, small, may_be_nan=training)
     prepared = PreparedModel(pair.name, *pair.modules(device), sample, batch_size, pair.reject)
-    if settings.preflight:
-        preflight.check_accuracy(pair, preflight.in_batches(prepared.judge.logits, small), sample)
+    model = preflight.in_batches(prepared.judge.logits, small)
+    if training and (fault := preflight.collapse(pair.name, prepared.logits)):
+        prepared.untrained = fault
+    elif settings.preflight and (fault := preflight.accuracy_fault(pair, model, sample)):
+        if not training:
+            raise RobenchError(f"{fault} To go on regardless, set preflight=false.")
+        prepared.untrained = f"{fault} If it is still untrained, that is to be expected."
     return prepared
 
 

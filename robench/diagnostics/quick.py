@@ -11,6 +11,7 @@ from robench.store import Check
 from robench.threats.goal import gives_probabilities, goal_gap
 
 USE_AUTO = "attack=auto"
+UNTRAINED = "untrained or collapsed model"
 SATURATED_MARGIN = 104  # from here on, float32's softmax gives the other classes exactly 0
 
 
@@ -21,6 +22,8 @@ def verdict(name: str, failed: object, evidence: str, remedy: str) -> Check:
 def model_checks(prepared: PreparedModel) -> list[Check]:
     """From the model's logits on some images, and the gradients that attacks get there."""
     judge, logits, answer = prepared.judge, prepared.logits, prepared.probe.truth
+    if prepared.untrained:  # its gradients are beside the point
+        return [Check(UNTRAINED, "fail", prepared.untrained, this_run_only=True)]
     total, broken = len(logits), int((~answer["finite"]).sum())
     flat = int((answer["finite"] & ~answer["steep"]).sum())
     margins = goal_gap(logits, {"label": logits.argmax(1)})

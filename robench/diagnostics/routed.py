@@ -46,6 +46,7 @@ def sweep_class(diagnoses: Diagnoses, plan: Plan) -> Callable[..., Sweep]:
 class RoutedSweep(Sweep):
     def __init__(self, diagnoses: Diagnoses, *args: Any, **kwargs: Any) -> None:
         self.diagnoses, self._via = diagnoses, ""
+        self.randomised = diagnoses.prepared.judge.draws > 1
         self._route_logits: dict[Way, Tensor] = {}
         super().__init__(*args, **kwargs)
 

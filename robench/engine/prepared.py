@@ -46,6 +46,7 @@ class PreparedModel:
         self.name, self.model, self.device = name, model, sample.pixels.device
         self.profile, self.goal = profile_of(self.device), Goal(reject=reject)
         self.refused: dict[str, str] = {}  # each fast path that was not taken, and why
+        self.untrained = ""  # what shows that, of a model in training
         self.sample = sample.first(size)
         self.images, self.labels = sample.images(slice(size)), self.sample.labels.to(self.device)
 

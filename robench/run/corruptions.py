@@ -80,7 +80,7 @@ def _score(
     ranks, before, manifests = execution.ranks, bar.n, []
     scorers = [_scorer(execution, pair, published, generator) for pair in pairs]
     for scorer in scorers if execution.leader else []:
-        execution._say_if_it_supersedes(scorer.stored_run(cells[0], scorer.pair).manifest)
+        execution.say_if_it_supersedes(scorer.stored_run(cells[0], scorer.pair).manifest)
     ranks.gather("")
 
     def advance(done: int = 0) -> None:

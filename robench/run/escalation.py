@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from robench.diagnostics.preparation import OVERSHOOTS, UNTRAINED
+from robench.diagnostics.preparation import OVERSHOOTS
+from robench.diagnostics.quick import UNTRAINED
 from robench.report.curves import per_radius
 from robench.report.flags import bearing_checks, rising_accuracy
 from robench.run.job import Job

@@ -75,6 +75,10 @@ class Execution:
         return jobs
 
     def complete(self, jobs: list[Job]) -> None:
+        for turn in in_turns(jobs):
+            self._complete(turn)
+
+    def _complete(self, jobs: list[Job]) -> None:
         runners = self._prepare(jobs)
         total = sum(len(runner.job.missing) for runner in runners)
         watched = [(runner.job.own, runner.watch) for runner in runners]
@@ -126,6 +130,7 @@ class Execution:
         due = [job for job in jobs if not is_done(job)]
         needed = dict.fromkeys(stored.pair for job in due for stored in job.stored_runs)
         prepared = {pair: prepare_model(pair, self.settings, self.device) for pair in needed}
+        self.notes += [one.untrained for one in prepared.values() if one.untrained]
         runners = [Runner(job, prepared, self.settings) for job in due]
         for runner in runners:
             _examine(runner, self.settings)
