@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from robench.attacks.base import Plan
 from robench.attacks.plans import plan_for
 from robench.diagnostics.preflight import checked_logits, in_batches
+from robench.diagnostics.routed import Diagnoses, sweep_class
 from robench.engine.chunk import Chunk
 from robench.engine.loop import Engine
 from robench.engine.prepared import PreparedModel
-from robench.engine.sweep import Sweep
 from robench.models import Classifier
 from robench.models.holding import held, placed
 from robench.run.outputs import adversarial_images
@@ -79,6 +79,7 @@ def plan_of(settings: Settings, model: nn.Module) -> Plan:
         tuple(stage for plan in plans for stage in plan.stages),
         sum(plan.passes for plan in plans),
         requires_gradient=any(plan.requires_gradient for plan in plans),
+        adaptive=any(plan.adaptive for plan in plans),
     )
 
 
@@ -105,7 +106,8 @@ def attack_batch(
         )
         plan = replace(plan, single=None) if breaks_only else plan
         engine = _engine(prepared, plan, settings, len(chunk.ids))
-        sweep = Sweep(engine, chunk, radii, target, plan.single is None, keep_last=True)
+        kind = sweep_class(Diagnoses(prepared, NORMS[settings.norm]), plan)
+        sweep = kind(engine, chunk, radii, target, plan.single is None, keep_last=True)
         if plan.single is None or attack.get("restarts", 1) > 1:
             sweep.complete(plan)
         return adversarial_images(sweep, plan, radii[0], attack["name"])
