@@ -171,15 +171,15 @@ def test_labels_that_an_attack_cannot_use_are_refused():
 def test_apgd_and_square_never_lose_a_break():
     model, x, y = linear()
     eps = float(torch.tensor(exact_radii(model, x, y)).median())
-    for name, steps in (("APGD", 5), ("Square", 150)):
+    for name, options in (("APGD", {"steps": 5}), ("Square", {"steps": 150, "rescale": True})):
         ours, theirs = (
-            model(getattr(one, name)(model, eps=eps, steps=steps, seed=0)(x, y)).argmax(1) != y
+            model(getattr(one, name)(model, eps=eps, seed=0, **options)(x, y)).argmax(1) != y
             for one in (robench, torchattacks)
         )
         assert theirs.any() and ours[theirs].all()
 
 
-@pytest.mark.parametrize("name", ["DeepFool", "CW", "FMN"])
+@pytest.mark.parametrize("name", ["DeepFool", "DDN", "FMN"])
 def test_without_a_radius_the_closest_break_comes_back(name):
     model, x, y = linear(images=8)
     adversarial = getattr(robench, name)(model, eps=None, norm="l2")(x, y)
@@ -321,10 +321,10 @@ with simulated_cuda() as gpu:
 
 
 @pytest.mark.full
-def test_on_a_simulated_gpu(shared, request):
+def test_on_a_simulated_gpu(request):
     if not torch.backends.cuda.is_built() or torch.cuda.is_available():
         pytest.skip("the simulation needs a CUDA build of torch and no GPU")
-    paths = [str(shared / "cases"), str(request.path.parent)]
+    paths = [str(request.path.parent)]
     script = f"import sys; sys.path += {paths}\n{ON_A_GPU}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -3,6 +3,7 @@ name: square
 steps: 5000  # queries
 loss: margin
 restarts: 1
+rescale: false  # shrink the squares sooner for fewer queries, as if there were 10,000
 
 spec:
   title: Square
@@ -13,6 +14,7 @@ spec:
   norms: [linf, l2]
   counts: queries
   settings:
+    rescale: {type: bool, says: a schedule rescaled to the budget}
     steps: {type: int, ge: 1, le: 1000000, says: "{} queries", says_one: one query}
   cites:
     - key: andriushchenko2020square

@@ -18,6 +18,7 @@ from robench.threats.norms import EUCLIDEAN, Norm
 
 FIRST_AREA = 0.8  # as a share of the image
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+SCHEDULED_QUERIES = 10_000
 
 
 class Window(NamedTuple):
@@ -160,4 +161,6 @@ SQUARES: dict[str, type[Square]] = {"linf": LinfSquare, "l2": L2Square}
 
 def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
     loss = loss_for(settings["loss"])
-    return looped(SQUARES[norm.name](norm=norm, steps=settings["steps"], loss=loss), settings)
+    pace = SCHEDULED_QUERIES / settings["steps"] if settings["rescale"] else 1.0
+    attack = SQUARES[norm.name](norm=norm, steps=settings["steps"], loss=loss, pace=pace)
+    return looped(attack, settings)

@@ -1,8 +1,9 @@
 """Less arithmetic for the same function, on a CPU that is at its float32 peak.
 
 A model's own calls are intercepted, so this needs no copy and no tracing. Wide 3x3 convolutions
-use Winograd's method. Layers whose output is read only at the first token, as in a transformer's
-last block, compute that token alone.
+use Winograd's method. A batch norm that was not folded becomes a product, whose backward pass is
+cheaper. Layers whose output is read only at the first token, as in a transformer's last block,
+compute that token alone.
 """
 
 from collections.abc import Callable
@@ -43,14 +44,17 @@ class Thrifty:
 class _Intercepting(TorchFunctionMode):
     def __init__(self, owner: Thrifty, watch: Callable[[Tensor], object] | None = None) -> None:
         super().__init__()
-        self.owner, self.watch, self.calls, self.wide_layers = owner, watch, 0, 0
+        self.owner, self.watch, self.calls, self.savings = owner, watch, 0, 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is functional.conv2d and not kwargs and _is_plain(args):
-            self.wide_layers += 1
+            self.savings += 1
             if winograd.pays(args[0], self.owner.passes):
                 return self._convolved(*args[:3])
+        elif func is functional.batch_norm and _is_fixed(args, kwargs):
+            self.savings += 1
+            return _scaled_and_shifted(*args, **kwargs)
         elif args and _treats_tokens_apart(func, args, kwargs):
             self.calls += 1
             if self.calls in self.owner.first_token:
@@ -76,6 +80,20 @@ def _is_plain(args: Any) -> bool:
     return single and all(one in ONES for one in args[3:]) and winograd.is_wide(args[1])
 
 
+def _is_fixed(args: Any, kwargs: dict[str, Any]) -> bool:
+    """As a batch norm in eval mode hands its arguments on."""
+    if len(args) != 3 or kwargs.get("training") is not False:
+        return False
+    tensors = [*args, kwargs.get("weight"), kwargs.get("bias")]
+    single = all(one is not None and one.dtype == torch.float32 for one in tensors)
+    return single and args[0].ndim == 4
+
+
+def _scaled_and_shifted(x: Tensor, mean: Tensor, variance: Tensor, **layer: Any) -> Tensor:
+    scale = layer["weight"] * (variance + layer["eps"]).rsqrt()
+    return torch.addcmul((layer["bias"] - mean * scale)[:, None, None], x, scale[:, None, None])
+
+
 def _treats_tokens_apart(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     if func is functional.scaled_dot_product_attention:
         return len(args) == 3 and kwargs.get("attn_mask") is None and not kwargs.get("is_causal")
@@ -98,7 +116,7 @@ def thrifty(search: Search, probe: Probe) -> Search | None:
     draft = replace(search, name=f"thrifty {search.name}", is_judge=False)
     for tokens in dict.fromkeys([first_token, frozenset[int]()]):
         model = Thrifty(search.model, tokens)
-        if (tokens or survey.wide_layers) and (found := probe.verified(draft, lambda m=model: m)):  # type: ignore[misc]
+        if (tokens or survey.savings) and (found := probe.verified(draft, lambda m=model: m)):  # type: ignore[misc]
             return found
     return None
 

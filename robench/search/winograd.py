@@ -14,7 +14,7 @@ FEWEST_CHANNELS = 128
 FEWEST_TILES = 16  # in a batch; fewer do not repay reading the larger kernel
 TILE_PASSES_THAT_REPAY_A_KERNEL = 128
 MOST_PADDING = 1.35  # of the area; 7x7 and 14x14 pass
-VALUES_AT_ONCE = 1 << 15  # tiles times channels, which then stay in the cache
+TILES_AT_ONCE = 256  # more would fall out of the cache
 
 # Interpolation at 0, 1, -1, 2, -2 and infinity, along one side of a tile.
 _INPUT = [
@@ -66,7 +66,7 @@ def _tiles(x: Tensor) -> tuple[int, int]:
 
 def _parts(x: Tensor) -> list[slice]:
     down, across = _tiles(x)
-    size = max(VALUES_AT_ONCE // x.shape[1], 4 * FEWEST_TILES) // (down * across) or 1
+    size = TILES_AT_ONCE // (down * across) or 1
     return [slice(start, start + size) for start in range(0, len(x), size)]
 
 

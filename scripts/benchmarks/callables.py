@@ -1,14 +1,11 @@
-"""The callables beside torchattacks' in a training loop, where the weights change between calls.
-
-python -m benchmarks.callables [cpu|cuda]   # from scripts/
-"""
+"""The callables beside torchattacks' in a training loop, where the weights change between calls."""
 
 import copy
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -27,7 +24,7 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
     ),
 }
 # The attack, its batch size, the calls that set robench up, and the timed ones.
-ROWS = (("FGSM", 16, 4, 15), ("PGD", 64, 1, 3))
+ROWS = (("FGSM", 16, 4, 15), ("PGD", 64, 2, 3))
 HEADER = (
     "| Model | Attack | Batch | First call, s | Call, s: robench / torchattacks | Ratio "
     "| Loss reached |\n" + "|---" * 7 + "|"
@@ -83,14 +80,9 @@ def row(name: str, attack: str, size: int, setup: int, calls: int, device: torch
     )
 
 
-def callable_rows(device: str = "auto") -> Iterator[str]:
+def callables(folder: Path, device: str) -> Iterator[str]:
     """A table's lines. Both sides share the model, its better layout and robench's allocator."""
     chosen = pick_device(device)
     yield HEADER
     for name in MODELS:
         yield from (row(name, *one, chosen) for one in ROWS)
-
-
-if __name__ == "__main__":
-    for line in callable_rows(*sys.argv[1:]):
-        print(line, flush=True)

@@ -12,6 +12,7 @@ names:
   n_queries: steps
   n_restarts: restarts
   n_target_classes: targets
+  resc_schedule: rescale
 
 # attacks: the first that can honour the arguments is run.
 # takes: the arguments in order, with their defaults. One that has no setting here must keep its
@@ -79,7 +80,6 @@ classes:
     takes:
       {norm: Linf, eps: 8/255, n_queries: 5000, n_restarts: 1, p_init: 0.8, loss: margin,
        resc_schedule: true, seed: 0, verbose: false}
-    also: {resc_schedule: false}
   AutoAttack:
     attacks: [autoattack]
     own_defaults: true
