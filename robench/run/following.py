@@ -139,8 +139,8 @@ class Follower:
         wrapper = search.model if isinstance(search.model, Thrifty) else Thrifty(search.model)
         wrapper.renew(plan.passes)
         found = _walked(request, prepared, search, prepared.batch_size, graphs)
-        wrapper.renew(plan.passes)  # its kernels take four times the memory of the weights
-        if base is plain and not (graphs or wrapper.first_token):  # nothing can be out of date
+        wrapper.kernels.clear()  # they take four times the memory of the weights
+        if base is plain and not graphs and wrapper.proven:  # nothing can be out of date
             return found["point"]
         if not self._agrees(found, search, plain, chunk):
             self._prepared, self._structure = None, []

@@ -31,10 +31,19 @@ class Thrifty:
     first_token: frozenset[int] = frozenset()  # by their place among the calls over tokens
     kernels: dict[Tensor, Tensor] = field(default_factory=dict)
     passes: int = 1 << 30
+    reads: set[bool] = field(default_factory=set)  # whether each backward pass read other tokens
+
+    @property
+    def proven(self) -> bool:
+        """Whether the gradients since `renew` show that no skipped token was read."""
+        return not self.first_token or self.reads == {False}
+
+    def note_gradient(self, gradient: Tensor) -> None:
+        self.reads.add(bool(gradient[..., 1:, :].count_nonzero()))
 
     def renew(self, passes: int) -> None:
         """For weights that will last so many passes."""
-        self.kernels, self.passes = {}, passes
+        self.kernels, self.passes, self.reads = {}, passes, set()
 
     def __call__(self, images: Tensor) -> Tensor:
         with _Intercepting(self):
@@ -45,6 +54,7 @@ class _Intercepting(TorchFunctionMode):
     def __init__(self, owner: Thrifty, watch: Callable[[Tensor], object] | None = None) -> None:
         super().__init__()
         self.owner, self.watch, self.calls, self.savings = owner, watch, 0, 0
+        self.tokens = 1
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -58,13 +68,22 @@ class _Intercepting(TorchFunctionMode):
         elif args and _treats_tokens_apart(func, args, kwargs):
             self.calls += 1
             if self.calls in self.owner.first_token:
-                first = func(args[0][..., :1, :], *args[1:], **kwargs)
-                # Attention's heads are reshaped next. Elsewhere the residual sum broadcasts.
-                return first if func is functional.linear else first.expand(*args[0].shape[:-1], -1)
+                return self._at_first_token(func, args, kwargs)
             if self.watch:
                 self.watch(result := func(*args, **kwargs))
                 return result
         return func(*args, **kwargs)
+
+    def _at_first_token(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        first = func(args[0][..., :1, :], *args[1:], **kwargs)
+        self.tokens = max(self.tokens, args[0].shape[-2])
+        last = self.calls == max(self.owner.first_token)
+        if func is functional.linear and not last:
+            return first  # the residual sum broadcasts it
+        spread = first.expand(*first.shape[:-2], self.tokens, -1)
+        if last and spread.requires_grad:
+            spread.register_hook(self.owner.note_gradient)
+        return spread
 
     def _convolved(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if weight not in self.owner.kernels:
