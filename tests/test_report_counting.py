@@ -267,6 +267,13 @@ def test_methods_state_the_settings_and_whose_attack_it_is():
         assert phrase in text
 
 
+def test_what_masking_was_found_is_said_once_everywhere():
+    found = ["The gradient fails in front of the network."]
+    runs = [run_of({0.1: []}, attack=attack, masking=found) for attack in ("bim", "auto")]
+    for text in (terminal_table(runs), methods_tex(paragraphs(arrange(runs)))):
+        assert " ".join(text.split()).count("gradient fails in front") == 1
+
+
 def test_formulas_are_defused_but_negative_numbers_are_not():
     sheet = pd.DataFrame({"model": ["=1+1", "@a", "a-b"], "difference": [-0.5, 0, 1]})
     assert csv(sheet).splitlines()[1:] == ["'=1+1,-0.5", "'@a,0.0", "a-b,1.0"]

@@ -125,9 +125,6 @@ def _attacks(group: RunGroup) -> Text:
             text.append("To measure transfer, each model's images are scored on all models. ")
         if manifest.export:
             text.append(f"Its images are judged as exported to {manifest.export.upper()}. ")
-        for alike in grouped(same, lambda curve: tuple(curve.manifest.masking)):
-            if found := " ".join(alike[0].manifest.masking):
-                text.append(f"For {_who(group, alike)}, {found[0].lower()}{found[1:]} ")
     return text
 
 
@@ -196,8 +193,9 @@ def _scoring(group: RunGroup) -> str:
 
 def _checks(group: RunGroup) -> str:
     def tested(checks: list[Check]) -> str:
-        parts = []
-        for same in grouped(checks, lambda check: check.eps and (check.eps, check.images)):
+        parts, ascending = [], sorted(checks, key=lambda check: check.images or 0)
+        fullest = {(check.name, check.eps): check for check in ascending}.values()
+        for same in grouped(fullest, lambda check: check.eps and (check.eps, check.images)):
             eps, images = same[0].eps, same[0].images
             where = f" at ε = {length(eps, group.norm)}" if eps else ""
             where += f" on {images:,} images" if eps and images else ""
@@ -209,16 +207,26 @@ def _checks(group: RunGroup) -> str:
         doubted = {(check.name, eps) for check in failed for eps in (check.eps, None)}
         passed = [c for c in curve.checks if c.status == "pass" and (c.name, c.eps) not in doubted]
         # The checks that every evaluation makes are too routine to list.
-        listed = [check for check in passed if check.eps]
+        asked = {(one.name, one.eps) for run in curve.runs for one in run.checklist}
+        listed = [check for check in passed if (check.name, check.eps) in asked]
         said = [f"passed the checks for {tested(listed)}"] if listed else []
         said = said or ["passed our quick checks"] * bool(passed and not failed)
-        return ", but ".join(said + [f"did not pass the check for {tested(failed)}"] * bool(failed))
+        return ", but ".join(
+            said + [f"did not pass the checks for {tested(failed)}"] * bool(failed)
+        )
 
-    sentences = [
-        f"In tests for gradient masking, {_who(group, same)} {outcome(same[0])}."
+    def masking(curve: Curve) -> str:
+        return " ".join(dict.fromkeys(one for run in curve.runs for one in run.manifest.masking))
+
+    outcomes = [
+        f"{_who(group, same)} {outcome(same[0])}"
         for same in grouped(group.worst, outcome)
         if outcome(same[0])
     ]
+    sentences = [f"In tests for gradient masking, {'; '.join(outcomes)}."] if outcomes else []
+    for same in grouped(group.worst, masking):
+        if found := masking(same[0]):
+            sentences.append(f"For {_who(group, same)}, {found[0].lower()}{found[1:]}")
     if skipped := max(curve.skipped for curve in group.curves):
         sentences.append(f"We leave out {skipped:,} images that could not be read.")
     if unfinished := [curve for curve in group.curves if curve.missing]:
