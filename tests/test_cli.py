@@ -206,7 +206,8 @@ def test_check_exits_with_its_verdict_and_marks_the_report(shared, tmp_path):
         c for c in json.loads((tmp_path / "out/checks.json").read_text()) if c["status"] == "fail"
     ]
     assert failed and all(c["evidence"] and c["next"].endswith("attack=auto") for c in failed)
-    assert run([*common, "out=out"]) == 0
+    # BIM leaves no image here, and 0% needs no mark.
+    assert run([*common, "attack=fgsm", "escalate=false", "out=out"]) == 0
     assert "rises" in pd.read_csv("out/summary.csv")["failed_checks"][0]
     assert run(["check", "model=fashion_robust", "dataset.limit=32", "eps=8"]) == 0
 

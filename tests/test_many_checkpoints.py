@@ -177,7 +177,9 @@ def test_show_takes_a_runs_own_model_data_and_attack(trained, capsys):
     capsys.readouterr()
     assert run(["show", "run=out", f"image={image}", "model=plain/seed10.pt", "attack=bim"]) == 0
     shown = capsys.readouterr().out
-    assert "method=plain seed=10, bim, linf eps = 64/255" in shown and f"Image:  {image}," in shown
+    assert (
+        "method=plain seed=10, BIM-3, linf eps = 64/255" in shown and f"Image:  {image}," in shown
+    )
     assert load_model("fashion_robust").classes.names[label] in shown.splitlines()[1]
     save("runs/plain/seed10.pt", fashion_standard())
     for wrong, cause in [

@@ -22,6 +22,7 @@ from robench.run.batch import attack_batch
 from robench.run.zero_shot import fitted
 from robench.runtime import noise
 from robench.runtime.device import evaluation_mode, pick_device
+from robench.spec.attack import spec_of
 from robench.spec.errors import RobenchError, unknown
 from robench.spec.radii import radius_labels
 from robench.spec.settings import TARGET_RULES, Settings
@@ -131,7 +132,8 @@ def _drawn(example: _Example, settings: Settings) -> Shown:
     adversarial = attack_batch(model, example.chunk, settings, example.target)
     after, eps = _describe(example, adversarial), radius_labels(settings.radii, settings.norm)[-1]
     name = " ".join([model.name, *(f"{key}={value}" for key, value in model.tags.items())])
-    caption = f"{name}, {attack.get('title') or attack['name']}, {settings.norm} eps = {eps}"
+    title = attack.get("title") or spec_of(attack).title.format(**attack)
+    caption = f"{name}, {title}, {settings.norm} eps = {eps}"
     pictures = [one[0].permute(1, 2, 0).cpu().numpy() for one in (clean, adversarial)]
     png = render(example_figure(pictures[0], pictures[1], before, after, caption), "png")
     return Shown(f"{caption}\n{example.about}Before: {before}\nAfter:  {after}", png)
