@@ -99,11 +99,8 @@ def attack_batch(
     def attacked(batch_size: int | None) -> Tensor:
         prepared = prepared_for(classifier, modules, chunk, batch_size)
         check_classes(chunk, target, prepared.logits.shape[1])
-        plan, attack, radii = (
-            plan_of(settings, modules[0]),
-            settings.attacks[0],
-            settings.radii[-1:],
-        )
+        plan = plan_of(settings, modules[0])
+        attack, radii = settings.attacks[0], settings.radii[-1:]
         plan = replace(plan, single=None) if breaks_only else plan
         engine = _engine(prepared, plan, settings, len(chunk.ids))
         kind = sweep_class(Diagnoses(prepared, NORMS[settings.norm]), plan)
@@ -122,9 +119,8 @@ def _engine(prepared: PreparedModel, plan: Plan, settings: Settings, images: int
     seconds = images * plan.passes * prepared.cost.seconds
     if settings.precision != "auto" or seconds >= profile.seconds_that_repay_a_copy:
         norm, radii = NORMS[settings.norm], settings.radii[-1:]
-        return prepared.engine(
-            plan, attack, prepared.precision(settings.precision, plan, norm, radii)
-        )
+        precision = prepared.precision(settings.precision, plan, norm, radii)
+        return prepared.engine(plan, attack, precision)
     engine = prepared.engine(plan, attack, "none")
     if profile.exact_precision == "tf32" and prepared.copyable and engine.search.is_judge:
         draft = replace(engine.search, name="tf32", tf32=True, rounded=True, is_judge=False)

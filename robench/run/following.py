@@ -177,6 +177,7 @@ class Follower:
     def _thrifty(self, prepared: PreparedModel, search: Search) -> Search:
         kept, float32 = self._shortcuts, prepared.images.dtype == torch.float32
         suited = prepared.copyable and float32 and not search.rounded
+        suited = suited and not isinstance(search.model, Thrifty)
         if not suited or prepared.device.type != "cpu" or not kept.earned(prepared):
             return search
         if search.name not in kept.thrifty:

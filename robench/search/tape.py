@@ -24,20 +24,20 @@ class Tape(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._steps: list[tuple[Any, Any, Any, list[Any]]] = []
+        self.steps: list[tuple[Any, Any, Any, list[Any]]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         if not (func.is_view or torch.Tag.inplace_view in func.tags):
             # Aliases, which stay with the memory when a tensor's `data` is replaced.
             read, named, made = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))
-            self._steps.append(
+            self.steps.append(
                 (func, read, named, [] if func._schema.is_mutable else tree_leaves(made))
             )
         return result
 
     def replay(self) -> None:
-        for func, args, kwargs, made in self._steps:
+        for func, args, kwargs, made in self.steps:
             result = args[0] if func.overloadpacket in COPIES else func(*args, **kwargs)
             for kept, new in zip(made, tree_leaves(result), strict=False):
                 if isinstance(kept, Tensor):
@@ -45,7 +45,7 @@ class Tape(TorchDispatchMode):
 
 
 class TapingProbe(Probe):
-    """Holds the tape of the copy that it has verified."""
+    """Holds the tape of the copies that it has verified."""
 
     tape: Tape | None = None
 
@@ -57,5 +57,7 @@ class TapingProbe(Probe):
                 return build()
 
         search = super().verified(draft, taped)
-        self.tape = tape if search else None
+        if search:  # one search may be built on another
+            tape.steps[:0] = self.tape.steps if self.tape else []
+            self.tape = tape
         return search
