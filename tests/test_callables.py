@@ -95,6 +95,11 @@ def test_a_rounding_error_past_the_range_is_accepted():
             robench.PGD(model)(x, y)
 
 
+def test_a_radius_and_step_of_zero_change_nothing():
+    model, x, y = linear()
+    assert robench.PGD(model, eps=0, alpha=0)(x, y).equal(x)
+
+
 def test_cw_names_the_margin_loss():
     model, x, y = convnet(images=8)
     assert robench.BIM(model, loss="cw")(x, y).equal(robench.BIM(model, loss="margin")(x, y))

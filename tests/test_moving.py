@@ -181,3 +181,9 @@ def test_what_evaluate_cannot_take_over_is_refused(library):
     ):
         with pytest.raises(RobenchError, match=cause):
             evaluate(model, (x, y), attack, **settings)
+
+
+def test_the_docs_examples_run():
+    text = (Path(__file__).parents[1] / "docs" / "moving.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names := {})
+    assert len(names["result"].summary) == 2

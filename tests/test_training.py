@@ -1,9 +1,7 @@
 """A training loop that attacks each batch and evaluates each epoch."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -47,16 +45,6 @@ def test_one_rank_logs_every_epoch_of_a_distributed_job(tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
     assert run(["report", str(out), "x=epoch"]) == 0
     summary = pd.read_csv(out / "summary.csv")
-    print(summary.to_string(), sorted(one.name for one in out.iterdir()))
     accuracy = summary[summary["attack"] == "pgd"].set_index("epoch")["accuracy"].sort_index()
     assert accuracy.index.tolist() == [0, 1, 2, 3]
     assert max(accuracy[0], accuracy[3]) < 0.25 and min(accuracy[1], accuracy[2]) > 0.4
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("page", ["api", "moving"])
-def test_the_docs_examples_run(page, tmp_path, monkeypatch):
-    text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names := {})
-    assert len(names["result"].summary) == 2

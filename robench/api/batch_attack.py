@@ -29,12 +29,15 @@ class BatchAttack:
     signature: ClassVar[Signature]
 
     def __init__(self, model: Any, *arguments: Any, **options: Any) -> None:
+        if hasattr(type(self), "forward"):
+            raise RobenchError("robench never calls an attack's `forward`. Override `__call__`.")
         named = self.signature.named(arguments)
         for twice in named.keys() & options.keys():
             raise RobenchError(f"{self.signature.name} got {twice} twice.")
         self._normalisation: dict[str, Tensor] | None = None
         self._aim: Callable[[Tensor, Any], Tensor] | None = None
-        self._mode, self._device = "default", None
+        self._mode = "default"
+        self._device: torch.device | None = None
         self._training: TrainingMode | None = None
         self._use(Arguments.defaults(self.signature).changed(named | options))
         self.set_model(model)

@@ -43,10 +43,9 @@ def classifier_of(model: Any, normalisation: dict[str, Tensor] | None) -> Classi
             raise RobenchError("A model from a name or card normalises for itself.")
         return load_model(model)
     network = model if isinstance(model, nn.Module) else _Function(model)
-    mean, std = ((normalisation or {}).get(key) for key in ("mean", "std"))
-    lists = [None if one is None else one.flatten().tolist() for one in (mean, std)]
+    lists: dict[str, Any] = {k: one.flatten().tolist() for k, one in (normalisation or {}).items()}
     # There is no need to hash its weights.
-    return Classifier(type(model).__name__, Pipeline(network, *lists), "", "")
+    return Classifier(type(model).__name__, Pipeline(network, **lists), "", "")
 
 
 def settings_of(arguments: Arguments, attacks: list[dict[str, Any]]) -> Settings:

@@ -19,6 +19,7 @@ from robench.engine.steps import Task
 from robench.models import Classifier
 from robench.run.batch import check_classes, in_hand, prepared_for, within_memory
 from robench.runtime import noise
+from robench.runtime.device import out_of_memory
 from robench.runtime.rows import Rows, batches, join, take
 from robench.search.choice import MOST_ERROR
 from robench.search.graphs import CudaCapture, Graphs
@@ -102,8 +103,8 @@ class Follower:
 
     def _ready(self, modules: list[nn.Module], chunk: Chunk, size: int | None) -> PreparedModel:
         parts = [part for module in modules for part in module.modules()]
-        structure = [parts, size, chunk.pixels.shape[1:], chunk.pixels.device, chunk.dtype]
-        structure.append([tensor.shape for tensor in _tensors(parts)])
+        shapes = [chunk.pixels.shape[1:], *(tensor.shape for tensor in _tensors(parts))]
+        structure = [parts, shapes, size, chunk.pixels.device, chunk.dtype]
         self._calls += 1
         if not self._prepared or structure != self._structure or self._calls > CALLS_BETWEEN_PROBES:
             earned = self._shortcuts.calls if structure == self._structure else 0
@@ -170,8 +171,13 @@ class Follower:
         elif not kept.copy and prepared.copyable:
             images, labels = prepared.images, prepared.labels
             prepared.probe = probe = TapingProbe(prepared.plain, images, labels, prepared.refused)
-            search = prepared.engine(plan, settings.attacks[0], precision).search
-            kept.copy, kept.tape = _for_any_size(search), probe.tape
+            try:
+                search = prepared.engine(plan, settings.attacks[0], precision).search
+                kept.copy, kept.tape = _for_any_size(search), probe.tape
+            except Exception as error:  # the model itself may still fit
+                if not out_of_memory(error):
+                    raise
+                kept.copy, probe.tape = plain, None
         return kept.copy if kept.copy and kept.tape else plain
 
     def _thrifty(self, prepared: PreparedModel, search: Search) -> Search:

@@ -16,6 +16,7 @@ OWN_ORDER = ("eps", "alpha", "steps")
 # Arguments of the call, and not of the attack.
 COMMON = {"eps": 8 / 255, "norm": None, "precision": "auto", "batch_size": None, "seed": None}
 COMMON |= {"target": None, "verbose": False}
+LEAST_STEP = 1e-12
 CLASSES = declared({"type": "int", "ge": 2})
 
 
@@ -110,6 +111,8 @@ class Arguments:
         """The name and settings, for the first of the attacks that can honour them."""
         given = {key: one for key, one in self.values.items() if key not in COMMON}
         given = {key: one for key, one in given.items() if one is not None}
+        if given.get("step_size") == 0:  # alpha=eps/4, in a loop that starts from an eps of 0
+            given["step_size"] = LEAST_STEP
         for name in self.signature.attacks:
             own = _settings_of(name)
             beyond = [key for key in given if key not in own and not self._is_fixed(key)]
