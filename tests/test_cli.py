@@ -31,6 +31,7 @@ def summary(*arguments):
     return pd.read_csv("out/summary.csv")
 
 
+@pytest.mark.full
 def test_the_default_command(tmp_path, capsys):
     assert run(["attack=bim", "eps=[1,2,5]"]) == 0
     (out,) = (tmp_path / "results").iterdir()
@@ -53,6 +54,7 @@ def test_an_imagenet_model_alone_says_how_few_images(hub, capsys):
 
 
 @pytest.mark.parametrize("eps", ["[1,2,5]", "1,2,5", "1/255,2,5/255", "[5, 2, 1]", "'1,2,5'"])
+@pytest.mark.full
 def test_spellings_of_a_sweep(eps):
     assert (summary(f"eps={eps}")["eps"] * 255).round(9).tolist() == [1, 2, 5]
 
@@ -64,6 +66,7 @@ def test_a_list_of_attacks_is_never_merged():
     assert (pgd["steps"], pgd["step_size"]) == (3, 0.5 / 255)
 
 
+@pytest.mark.full
 def test_targets_by_name_and_their_figure(tmp_path):
     table = summary("target=ankle boot", "eps=64")
     assert table["targeted_success"][0] > 0.8 and (tmp_path / "out/targeted_success.pdf").exists()

@@ -92,7 +92,9 @@ def _attacks(value: str, options: list[str]) -> list[str]:
     if not _is_list(value) and ":" not in value:
         return [f"attack={','.join(names)}"]
     if not names:
-        raise unknown("attack", value, options)
+        raise RobenchError(
+            f"The list of attacks is empty. Choose from: {', '.join(sorted(options))}."
+        )
     overrides = ["~attack"]
     for at, name in enumerate(names):
         overrides.append(f"+attack@attacks.a{at}={'custom' if ':' in name else name}")
