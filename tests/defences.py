@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from PIL import Image
+from scipy import ndimage
 from torch import nn
 from torch.nn import functional
 
@@ -199,6 +200,56 @@ def five_bits(x):
     return (x * 31).to(torch.uint8) / 31
 
 
+def scattered_winners(x):
+    flat = x.flatten(1)
+    values, places = flat.topk(flat.shape[1] // 3, sorted=False)
+    return torch.zeros_like(flat).scatter_(1, places, values).view_as(x)
+
+
+def median_blend(x):
+    pixels = x.detach().cpu().numpy()
+    median = ndimage.median_filter(pixels, size=(1, 1, 3, 3))
+    return torch.from_numpy((pixels + median) / 2).to(x.device)
+
+
+def pruned_at_random(x):
+    """Stochastic activation pruning (Dhillon et al., 2018), and a hook that spoils gradients."""
+    size = x.detach().abs()
+    kept = 1 - torch.exp(-3 * size / size.mean(tuple(range(1, x.ndim)), keepdim=True))
+    x = x * torch.bernoulli(kept) / kept.clamp_min(1e-3)
+    if x.requires_grad:
+        x.register_hook(torch.sign)
+    return x
+
+
+def looked_up(x):
+    levels = (torch.arange(256, device=x.device) // 8 * 8 + 4) / 255
+    return levels[(x * 255).round().long()]
+
+
+def denoised(x):
+    """A few steps of descent on the total variation, with a graph of their own."""
+    with torch.enable_grad():
+        point = x.detach().clone().requires_grad_()
+        optimiser = torch.optim.SGD([point], lr=0.003)
+        for _ in range(3):
+            optimiser.zero_grad()
+            (point.diff(dim=2).abs().sum() + point.diff(dim=3).abs().sum()).backward()
+            optimiser.step()
+    return point.detach().clamp(0, 1)
+
+
+def drawn_member(net, x):
+    return net(x.roll(int(torch.randint(-1, 2, ())), 2))
+
+
+def served(net, x):
+    """As behind a web service: bytes in, and a rounded list out."""
+    with torch.inference_mode():
+        scores = net(x.mul(255).round().byte().float().div(255)).softmax(1).tolist()
+    return torch.tensor([[round(one, 3) for one in row] for row in scores], device=x.device)
+
+
 DEFENCES = {
     "k_winners": hidden(k_winners, soft_winners, k_winners),
     "sparsified": hidden(sparsified, sparsified),
@@ -216,4 +267,17 @@ DEFENCES = {
         (lambda net, x: net(through(five_bits)(shifted(x))),),
         random=True,
     ),
+    "scattered_winners": hidden(scattered_winners, scattered_winners),
+    "median_blend": in_front(median_blend),
+    "pruned_at_random": hidden(pruned_at_random, random=True),
+    "table_and_ranks": Defence(
+        lambda net, x: net(looked_up(x)).argsort(1).argsort(1).float(), in_front(looked_up).by_hand
+    ),
+    "denoised": in_front(denoised),
+    "drawn_label": Defence(
+        lambda net, x: functional.one_hot(drawn_member(net, x).argmax(1), 10).float(),
+        (drawn_member,),
+        random=True,
+    ),
+    "served": Defence(served, (bare,)),
 }

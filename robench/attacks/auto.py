@@ -35,6 +35,10 @@ class Way(Protocol):
         """Whether its gradient tells how the model really behaves."""
 
     @property
+    def is_curved(self) -> bool:
+        """Whether it tells that only roughly, across the whole ball."""
+
+    @property
     def is_real(self) -> bool:
         """Whether its networks get the values that they get before the judge."""
 
@@ -116,14 +120,19 @@ class _Survivors:
             gaps = torch.stack([cascades[route].gap.amin(1) for route in leaders])
             for place, route in enumerate(leaders):
                 with sweep.along(route, jobs):
-                    cascades[route].long_rounds(gaps.argmin(0) == place)
+                    cascades[route].long_rounds(
+                        gaps.argmin(0) == place, route.is_curved and bool(real)
+                    )
                     if real:
                         cascades[route].queries(gaps.argmin(0) == place, on_a_route=True)
             if not real:  # where another network fell and the model did not, that says nothing
                 own_turn |= gaps[0] < 0
+        for way in cascades if not (trusted or own.trusted) else ():
+            with sweep.along(way, jobs):
+                cascades[way].averaged_rounds(~own_turn)
         if own_turn.any():
             cascade = cascades.get(own) or Cascade(self.norm, sweep, jobs, sweep.randomised)
-            cascade.long_rounds(own_turn)
+            cascade.long_rounds(own_turn, own.is_curved)
             cascade.queries(own_turn)
 
     def _queries(self, sweep: RoutedSweep, with_scores: bool) -> list[Stage]:

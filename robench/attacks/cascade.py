@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from robench.attacks.apgd import Annealed
-from robench.attacks.base import OpenSweep
+from robench.attacks.averaged import Averaged
+from robench.attacks.base import Attack, OpenSweep
 from robench.attacks.square import SQUARES
 from robench.attacks.stages import with_rivals
 from robench.runtime.rows import Rows, count, take
@@ -44,6 +45,9 @@ LONG_ROUNDS = (
     Round(200, 0.5, 2.0, 0.0, 0.0),
     *[Round(100, 2.0, 2.0, 0.0, 0.0), Round(200, 1.0, 1.5, 0.0, 0.0)] * 3,
 )
+# Where the loss is curved, short runs rank the classes badly. Steps, and the gap that is in reach
+# as a share of the margin closed: first by the image's nearest class for them all, then by each.
+AVERAGED_ROUNDS = ((20, 0.3), (200, 0.2), (200, 0.06), (500, 0.03))
 # Square's queries, and the gap that earns the next run, as a share of the margin closed.
 QUERIES = ((10, 0.5), (200, 0.4), (1000, 0.22), (5000, 0.08), (5000, 0.05), (5000, 0.0))
 FULL_QUERIES = 5000
@@ -80,10 +84,29 @@ class Cascade:
             last = round_ is ROUNDS[-1]  # rough images take the long rounds instead
             self._climb(round_, self._in_reach(round_) & ~(self.rough[:, None] & last), number)
 
-    def long_rounds(self, chosen: Tensor) -> None:
+    def long_rounds(self, chosen: Tensor, curved: bool) -> None:
         for number, round_ in enumerate(LONG_ROUNDS, len(ROUNDS)):
             rough = (self.rough & chosen)[:, None]
             self._climb(round_, self._in_reach(round_) & rough, number, exact=True)
+        if curved and not self.randomised:
+            self.averaged_rounds(chosen)
+
+    def averaged_rounds(self, chosen: Tensor) -> None:
+        for number, (steps, slack) in enumerate(AVERAGED_ROUNDS):
+            near = self.gap < slack * (self.clean - self.gap)
+            near = (near if number else near.any(1, keepdim=True).expand_as(near)) & chosen[:, None]
+            attack = Averaged(norm=self.norm, steps=steps)
+            self.gap = self.gap.fmin(self._reached(attack, near, "averaged", number, exact=True))
+
+    def _reached(
+        self, attack: Attack, chosen: Tensor, stage: str, number: int, exact: bool
+    ) -> Tensor:
+        """The gaps after a run on the chosen pairs that still stand."""
+        chosen, reached = chosen & self.sweep.standing(self.jobs)[:, None], self.gap.clone()
+        jobs = take(self.pairs, chosen.flatten())
+        loss = self.sweep.run(attack, jobs, f"{stage}-{attack.steps}", number, exact)
+        reached[chosen] = -loss.to(reached)
+        return reached
 
     def _in_reach(self, round_: Round) -> Tensor:
         closed = self.clean - self.gap
@@ -95,11 +118,7 @@ class Cascade:
         attack = Annealed(
             norm=self.norm, steps=steps, first_step=first_step, random_start=number > 0
         )
-        jobs = take(self.pairs, chosen.flatten())
-        reached = self.gap.clone()
-        reached[chosen] = -self.sweep.run(attack, jobs, f"ascent-{steps}", number, exact).to(
-            reached
-        )
+        reached = self._reached(attack, chosen, "ascent", number, exact)
         change = (reached - self.gap).abs().nan_to_num(0, 0)
         self.gap = self.gap.fmin(reached)
         if not self.randomised:  # there, runs differ by chance

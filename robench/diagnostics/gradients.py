@@ -61,6 +61,10 @@ class Way:
     route: Route | None = None
 
     @property
+    def is_curved(self) -> bool:
+        return self.cosine < SMOOTH
+
+    @property
     def is_real(self) -> bool:
         return self.route is None or self.route.is_real
 

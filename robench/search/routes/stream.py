@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from robench.runtime.device import ModelFn
 
@@ -27,13 +26,15 @@ _TENSOR_PROPERTIES = frozenset({"data", "T", "mT"})
 _BOOKKEEPING = frozenset({"size", "dim", "numel", "__len__", "__set__", "requires_grad_"})
 _WRITERS = frozenset({"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"})
 
+Line = tuple[str, int, int]  # a file, a function's first line, and a place in its code
+
 
 class Site(NamedTuple):
     """Where a tensor is first used. It is the same in every pass, at any batch size."""
 
     layer: str  # the last weighted layer before it; "" in front of them all
     operator: str
-    line: tuple[str, int, int]
+    line: Line
     position: int
 
 
@@ -52,10 +53,11 @@ class Stream(TorchFunctionMode):
         given = self._real(images.clone())
         # Code that was never meant for a backward pass may overwrite what that needs.
         unchecked = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda kept: kept)
-        self._offer([given], "input", ("", 0, 0))
-        with torch.no_grad(), unchecked, self:
-            output = model(given)
-        self._offer([output], "output", ("", 0, 0))
+        with torch.enable_grad(), unchecked:
+            self._offer([given], "input", ("", 0, 0))
+            with torch.no_grad(), self:
+                output = model(given)
+            self._offer([output], "output", ("", 0, 0))
         return self.shadow(output)
 
     def meet(self, site: Site, tensor: Tensor) -> None:
@@ -78,50 +80,59 @@ class Stream(TorchFunctionMode):
                 return func(*args)
         if name in _BOOKKEEPING:
             return func(*args, **kwargs)
-        tensors = [one for one in tree_leaves((args, kwargs)) if isinstance(one, Tensor)]
+        tensors = _tensors((*args, *kwargs.values()))
         operands = [one for one in tensors if not isinstance(one, nn.Parameter)]
         if not operands or any(one.requires_grad for one in operands):  # the model's own graph
             return func(*args, **kwargs)
-        self._offer(operands[:1] if name in LAYERS else operands, name, _caller())
+        line, self._own_grad_mode = _caller(), torch.is_grad_enabled()
+        if not torch.is_inference_mode_enabled():
+            with torch.set_grad_enabled(True):
+                return self._applied(func, name, line, args, kwargs, tensors)
+        with torch.inference_mode(False):
+            return self._applied(func, name, line, args, kwargs, tensors)
+
+    def _applied(
+        self, func: Any, name: str, line: Line, args: Any, kwargs: Any, tensors: list[Tensor]
+    ) -> Any:
+        operands = [one for one in tensors if not isinstance(one, nn.Parameter)]
+        self._offer(operands[:1] if name in LAYERS else operands, name, line)
         if name in LAYERS:
             names = (self.layer_names.get(id(one)) for one in tensors)
             self.layer = next(filter(None, names), self.layer or name)
         writes = name in _WRITERS or (name.endswith("_") and not name.endswith("__"))
         result = self._computed(func, name, args, kwargs, operands, writes)
-        for one in operands[:1] if writes else tree_leaves(result):
-            if isinstance(one, Tensor):
-                self._met.pop(id(one), None)
-                with torch.enable_grad():
-                    self.made(one, name, operands)
+        for one in operands[:1] if writes else _tensors([result]):
+            self._met.pop(id(one), None)
+            self.made(one, name, operands)
         return result
 
-    def _offer(self, tensors: list[Tensor], operator: str, line: tuple[str, int, int]) -> None:
+    def _offer(self, tensors: list[Tensor], operator: str, line: Line) -> None:
         for position, tensor in enumerate(tensors):
             if id(tensor) not in self._met and tensor.is_floating_point():
                 self._met[id(tensor)] = tensor
-                with torch.inference_mode(False), torch.enable_grad():
-                    self.meet(Site(self.layer, operator, line, position), tensor)
+                self.meet(Site(self.layer, operator, line, position), tensor)
 
     def _computed(
         self, func: Callable[..., Any], name: str, args: Any, kwargs: Any, operands: list[Tensor],
         writes: bool,
     ) -> Any:  # fmt: skip
         if not any(id(one) in self._shadows for one in operands):
-            return func(*args, **kwargs)
+            return self._as_written(func, args, kwargs)
         if writes and id(operands[0]) not in self._shadows:
             self.set_shadow(operands[0], operands[0].detach())
         owners = {id(self.shadow(one)): one for one in operands}
-        shadowed = tree_map_only(Tensor, self.shadow, (args, kwargs))
+        if name in _ALIASES:
+            return args[0] if writes else self._real(self.shadow(args[0]))
+        named = {key: _swapped(value, self.shadow) for key, value in kwargs.items()}
         try:
-            with torch.inference_mode(False), torch.enable_grad():
-                if name in _ALIASES:
-                    return args[0] if writes else self._real(shadowed[0][0])
-                result = func(*shadowed[0], **shadowed[1])
+            result = func(*_swapped(args, self.shadow), **named)
         except (RuntimeError, TypeError):  # such as `numpy`, which has no use for a shadow
+            return self._as_written(func, args, kwargs)
+        return _swapped(result, lambda t: owners[id(t)] if id(t) in owners else self._real(t))
+
+    def _as_written(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        with torch.set_grad_enabled(self._own_grad_mode):
             return func(*args, **kwargs)
-        return tree_map_only(
-            Tensor, lambda one: owners[id(one)] if id(one) in owners else self._real(one), result
-        )
 
     def _real(self, shadow: Tensor) -> Tensor:
         """What the model gets in its place."""
@@ -153,7 +164,24 @@ def layer_names(model: nn.Module) -> dict[int, str]:
     return {id(weight): name.rpartition(".")[0] or name for name, weight in named}
 
 
-def _caller() -> tuple[str, int, int]:
+def _tensors(values: Any) -> list[Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += _tensors(value)
+    return found
+
+
+def _swapped(value: Any, swap: Callable[[Tensor], Tensor]) -> Any:
+    """torch's own walk of a tree would take longer than a small model does."""
+    if isinstance(value, list | tuple) and _tensors(value):
+        return type(value)([_swapped(item, swap) for item in value])
+    return swap(value) if isinstance(value, Tensor) else value
+
+
+def _caller() -> Line:
     frame = sys._getframe(2)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("torch."):
         frame = frame.f_back
