@@ -1,9 +1,11 @@
 """The docs' commands mean the same in every shell, and their examples run."""
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -62,6 +64,25 @@ def test_offline_commands_run(name, tmp_path, monkeypatch):
     page = ROOT / "docs" / f"{name}.md"
     write_files(page, tmp_path)
     assert {run([*shlex.split(command), "dataset.limit=32"]) for command in commands(page)} == {0}
+
+
+def test_an_attack_takes_its_own_file_and_its_yaml(tmp_path):
+    for folder in ("robench", "configs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    write_files(ROOT / "docs/architecture.md", tmp_path)
+    (tmp_path / "shrinking.py").rename(tmp_path / "robench/attacks/shrinking.py")
+    script = """
+import torch, robench
+from robench.cli import run
+assert run(["attack=shrinking", "attack.power=0"]) == 2
+assert run(["attack=shrinking", "attack.power=0.5", "eps=8", "dataset.limit=8", "out=o"]) == 0
+images = torch.rand(2, 1, 28, 28)
+assert (robench.Shrinking("fashion_robust", steps=2)(images, torch.arange(2)) != images).any()
+"""
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert "Shrinking-20" in (tmp_path / "o/table.md").read_text()
+    assert "a decay of power 0.5" in " ".join((tmp_path / "o/methods.tex").read_text().split())
 
 
 def test_own_configs_compose(tmp_path, capsys):

@@ -1,8 +1,10 @@
 """The import layers of docs/architecture.md."""
 
 import ast
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -48,6 +50,25 @@ def test_each_layer_imports_only_those_below():
                 assert DEPTH[part] > DEPTH[own], f"{path} imports {name}"
             assert top not in ("hydra", "omegaconf") or own == "cli", path
             assert top != "torch" or 1 < DEPTH[own] < DEPTH["report"], path
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    sources = {
+        module: {one for name in imports(path) for one in (name, name.rpartition(".")[0])}
+        for module, path in modules.items()
+    }
+    assert len(list(TopologicalSorter(sources).static_order())) >= len(modules)
+
+
+def test_only_the_runtime_and_the_graphs_know_of_cuda():
+    knowing = [
+        path for path in PACKAGE.rglob("*.py") if re.search(r"\.cuda\b|\"cuda", path.read_text())
+    ]
+    assert {path.name for path in knowing} <= {"device.py", "flags.py", "graphs.py"}
 
 
 @pytest.mark.parametrize("arguments", ["--help", "epsilon=3", "attack.step=3", "report STORE"])
