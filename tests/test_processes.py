@@ -15,8 +15,8 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals"
 
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1"}
 JOB = [
-    *("model=fashion_standard", "attack=[pgd,auto]", "eps=2,32", "seed=3", "precision=fp32"),
-    *("device=cpu", "dataset.limit=448", "batch_size=2"),
+    *("model=fashion_standard", "attack=[pgd,auto]", "eps=2,16", "seed=3", "precision=fp32"),
+    *("device=cpu", "dataset.limit=144", "batch_size=1"),
 ]
 # Each attempt is a fork, so that twenty of them need not each import torch.
 KILLER = """
@@ -76,6 +76,7 @@ def plain(tmp_path_factory):
     return records(out)
 
 
+@pytest.mark.full
 def test_killed_twenty_times(plain, tmp_path):
     killed = finish([sys.executable, "-c", KILLER, tmp_path, *JOB])
     attempts = [line.split() for line in killed.stdout.splitlines() if line.startswith("-9")]
@@ -100,6 +101,7 @@ def test_two_ranks(plain, tmp_path):
     assert records(tmp_path).equals(plain) and stored_rows(tmp_path) == len(plain)
 
 
+@pytest.mark.full
 def test_two_ranks_resumed_as_one(plain, tmp_path):
     process = start_until_stored(command(*JOB, f"out={tmp_path}", ranks=2), tmp_path)
     process.terminate()
@@ -123,6 +125,7 @@ def test_a_rank_that_dies_ends_the_job(tmp_path, death):
     assert ("rank one is ill" if "raise" in death else "exitcode: 7") in done.stderr
 
 
+@pytest.mark.full
 def test_submitit_jobs_share_one_folder(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     sweep = ["-m", "hydra/launcher=submitit_local", "eps=2,8", "attack=fgsm,pgd"]

@@ -22,6 +22,7 @@ from robench.models import Pipeline
 from robench.runtime import noise
 from robench.runtime.device import Cpu
 from robench.search import compilation
+from robench.search.backward import with_cheaper_backward
 from robench.search.graphs import Graphs
 from robench.search.model import Search
 from robench.search.sizes import BatchSizes
@@ -68,6 +69,22 @@ def test_copies_suit_architectures_by_general_rules(architecture, expected):
     x = torch.rand(4, 3, *[160 if architecture == "test_vit" else 64] * 2)
     prepared, _ = prepared_for(model, x, torch.arange(4))
     assert engine_for(prepared, "fp32").search.name == f"fp32 {expected}"
+
+
+@pytest.mark.parametrize("architecture", ["resnet10t", "resnet18", "convnext_atto", "regnetx_002"])
+def test_the_cheaper_backward_pass_leaves_the_logits_as_they_are(architecture):
+    torch.manual_seed(0)
+    model = (
+        timm.create_model(architecture, num_classes=10, drop_rate=0).eval().requires_grad_(False)
+    )
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.weight.uniform_(0.5, 1.5), layer.running_var.uniform_(0.5, 1.5)
+    x = torch.rand(4, 3, 64, 64, requires_grad=True)
+    with torch.enable_grad():
+        logits = model(x), with_cheaper_backward(model)(x)
+        expected, found = (torch.autograd.grad(one[:, 0].sum(), x)[0] for one in logits)
+    assert torch.equal(*logits) and (found - expected).norm() < 1e-4 * expected.norm()
 
 
 class Undeepcopyable(Wrapped):

@@ -13,6 +13,7 @@ import robench
 from robench.diagnostics.masking import MaskingWatch
 from robench.diagnostics.preparation import no_memory
 from robench.engine.chunk import Chunk
+from robench.engine.economy import economised
 from robench.engine.journal import Journal
 from robench.engine.loop import Engine
 from robench.engine.model_on_data import ModelOnData
@@ -56,7 +57,9 @@ class Runner:
         precision = self.prepared.precision(
             settings.precision, self.plan, self.norm, settings.radii
         )
-        return self.prepared.engine(self.plan, self.job.attack, precision)
+        return economised(
+            self.prepared.engine(self.plan, self.job.attack, precision), self.prepared
+        )
 
     @property
     def description(self) -> dict[str, object]:

@@ -58,11 +58,11 @@ class _Intercepting(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is functional.conv2d and not kwargs and _is_plain(args):
+        if func is functional.conv2d and not kwargs and is_plain(args):
             self.savings += 1
             if winograd.pays(args[0], self.owner.passes):
                 return self._convolved(*args[:3])
-        elif func is functional.batch_norm and _is_fixed(args, kwargs):
+        elif func is functional.batch_norm and is_fixed(args, kwargs):
             self.savings += 1
             return _scaled_and_shifted(*args, **kwargs)
         elif args and _treats_tokens_apart(func, args, kwargs):
@@ -91,7 +91,7 @@ class _Intercepting(TorchFunctionMode):
         return winograd.convolve(x, self.owner.kernels[weight], bias)
 
 
-def _is_plain(args: Any) -> bool:
+def is_plain(args: Any) -> bool:
     """As `nn.Conv2d` calls it, with a wide 3x3 weight that lasts."""
     if len(args) != 7 or not isinstance(args[1], nn.Parameter) or args[1].requires_grad:
         return False
@@ -99,7 +99,7 @@ def _is_plain(args: Any) -> bool:
     return single and all(one in ONES for one in args[3:]) and winograd.is_wide(args[1])
 
 
-def _is_fixed(args: Any, kwargs: dict[str, Any]) -> bool:
+def is_fixed(args: Any, kwargs: dict[str, Any]) -> bool:
     """As a batch norm in eval mode hands its arguments on."""
     if len(args) != 3 or kwargs.get("training") is not False:
         return False

@@ -103,22 +103,26 @@ class _Convolve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        """The same steps, transposed and in reverse."""
-        kernel, (down, across), (height, width) = ctx.kernel, _tiles(gradient), gradient.shape[2:]
-        whole, margins = gradient, (0, 4 * across - width, 0, 4 * down - height)
-        whole = functional.pad(whole, margins) if any(margins) else whole
-        whole = whole.contiguous(memory_format=torch.channels_last)
-        result = _empty(gradient, kernel.shape[1], height, width)
-        for part in _parts(gradient):
-            products = OUTPUT.T @ _by_point(whole[part]).reshape(16, -1)
-            tiles = INPUT.T @ (products.view(36, -1, kernel.shape[2]) @ kernel.mT).view(36, -1)
-            tiles = tiles.view(6, 6, -1, down, across, kernel.shape[1])
-            # Each tile reaches two pixels into the next.
-            padded = _empty(whole[part], kernel.shape[1], 4 * down + 4, 4 * across + 4).zero_()
-            sums = _by_point(padded)
-            sums[:, :, :, :-1, :-1] = tiles[:4, :4]
-            sums[:2, :, :, 1:, :-1] += tiles[4:, :4]
-            sums[:, :2, :, :-1, 1:] += tiles[:4, 4:]
-            sums[:2, :2, :, 1:, 1:] += tiles[4:, 4:]
-            result[part] = padded[..., 1 : height + 1, 1 : width + 1]
-        return result, None
+        return input_gradient(ctx.kernel, gradient), None
+
+
+def input_gradient(kernel: Tensor, gradient: Tensor) -> Tensor:
+    """The same steps, transposed and in reverse."""
+    (down, across), (height, width) = _tiles(gradient), gradient.shape[2:]
+    whole, margins = gradient, (0, 4 * across - width, 0, 4 * down - height)
+    whole = functional.pad(whole, margins) if any(margins) else whole
+    whole = whole.contiguous(memory_format=torch.channels_last)
+    result = _empty(gradient, kernel.shape[1], height, width)
+    for part in _parts(gradient):
+        products = OUTPUT.T @ _by_point(whole[part]).reshape(16, -1)
+        tiles = INPUT.T @ (products.view(36, -1, kernel.shape[2]) @ kernel.mT).view(36, -1)
+        tiles = tiles.view(6, 6, -1, down, across, kernel.shape[1])
+        # Each tile reaches two pixels into the next.
+        padded = _empty(whole[part], kernel.shape[1], 4 * down + 4, 4 * across + 4).zero_()
+        sums = _by_point(padded)
+        sums[:, :, :, :-1, :-1] = tiles[:4, :4]
+        sums[:2, :, :, 1:, :-1] += tiles[4:, :4]
+        sums[:, :2, :, :-1, 1:] += tiles[:4, 4:]
+        sums[:2, :2, :, 1:, 1:] += tiles[4:, 4:]
+        result[part] = padded[..., 1 : height + 1, 1 : width + 1]
+    return result
