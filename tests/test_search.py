@@ -25,6 +25,7 @@ from robench.search import compilation
 from robench.search.backward import with_cheaper_backward
 from robench.search.graphs import Graphs
 from robench.search.model import Search
+from robench.search.rewrites import rewrite_graph
 from robench.search.sizes import BatchSizes
 from robench.search.stem import speed_up_stems
 from robench.spec.attack import attack_settings
@@ -85,6 +86,13 @@ def test_the_cheaper_backward_pass_leaves_the_logits_as_they_are(architecture):
         logits = model(x), with_cheaper_backward(model)(x)
         expected, found = (torch.autograd.grad(one[:, 0].sum(), x)[0] for one in logits)
     assert torch.equal(*logits) and (found - expected).norm() < 1e-4 * expected.norm()
+
+
+@pytest.mark.parametrize("architecture", ["resnet10t", "mobilenetv3_small_050", "regnetx_002"])
+def test_every_batch_norm_after_a_convolution_is_folded(architecture):
+    traced = rewrite_graph(timm.create_model(architecture).eval())
+    called = [traced.get_submodule(n.target) for n in traced.graph.nodes if n.op == "call_module"]
+    assert "batch_norm" not in traced.code and nn.BatchNorm2d not in map(type, called)
 
 
 class Undeepcopyable(Wrapped):

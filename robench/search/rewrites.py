@@ -1,5 +1,6 @@
 """Cheaper ways to the same function. They change the network in place, so pass a copy."""
 
+import operator
 from typing import Any
 
 import torch
@@ -19,7 +20,8 @@ def rewrite_graph(network: nn.Module) -> nn.Module:
     """Raises if the network's code cannot be traced."""
     wrapped = nn.Sequential(network)  # so that optional arguments keep their defaults
     traced = fx.GraphModule(wrapped, _Tracer().trace(wrapped))
-    for rewrite in (_drop_assertion, _drop_identity, _fold_batch_norm, _pool_before_relu):
+    _drop_assertions(traced)
+    for rewrite in (_drop_identity, _fold_batch_norm, _pool_before_relu):
         for node in list(traced.graph.nodes):
             rewrite(traced, node)
     traced.recompile()
@@ -35,13 +37,16 @@ def _bypass(node: fx.Node) -> None:
     node.graph.erase_node(node)
 
 
-def _drop_assertion(traced: fx.GraphModule, node: fx.Node) -> None:
-    """With all that only it reads. A look at a layer's shape would keep that from being folded."""
-    unread = [node] if node.target is torch._assert else []
-    while unread:
-        sources = (gone := unread.pop()).all_input_nodes
-        traced.graph.erase_node(gone)
-        unread += [one for one in sources if not one.users and one.op == "call_function"]
+def _drop_assertions(traced: fx.GraphModule) -> None:
+    """With the looks at shapes that only they read, which would keep a layer from being folded."""
+    for node in reversed(traced.graph.nodes):
+        if not node.users and node.target in (
+            torch._assert,
+            getattr,
+            operator.eq,
+            operator.getitem,
+        ):
+            traced.graph.erase_node(node)
 
 
 def _drop_identity(traced: fx.GraphModule, node: fx.Node) -> None:
