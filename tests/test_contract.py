@@ -36,8 +36,8 @@ def short_cascades(monkeypatch):
     monkeypatch.setattr(auto, "QUERIES", ((10, 0.5), (30, 0.4)))
     monkeypatch.setattr(auto, "LONG_ROUNDS", auto.LONG_ROUNDS[:1])
     monkeypatch.setattr(sparse, "ROUNDS", sparse.ROUNDS[:2])
-    monkeypatch.setattr(sparse, "SECOND_OPINION", (12, 0.05, 1.0))
-    monkeypatch.setattr(sparse, "QUERIES", ((10, 0.0),))
+    monkeypatch.setattr(sparse, "SECOND_OPINION", sparse.SECOND_OPINION._replace(steps=12))
+    monkeypatch.setattr(sparse, "QUERIES", sparse.QUERIES[:1])
 
 
 def settings(name):

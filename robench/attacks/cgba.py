@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from robench.attacks.base import Plan
 from robench.attacks.labels import LabelOnly, by_labels
+from robench.attacks.minimal import TINY
 from robench.runtime import noise
 from robench.runtime.rows import Rows, choose, per_row
 from robench.threats.norms import Norm, total
@@ -20,6 +21,7 @@ from robench.threats.norms.sparse import room_toward
 
 PROBES = 30  # times the root of the round's number
 PROBE_LENGTH = 0.1  # as a share of the distance
+RELEASE = 3  # one round in so many also probes the values that are at an end of the pixel range
 FAINTEST_START, START_SIZES = 0.03, 7  # for each value; it doubles until noise is adversarial
 
 
@@ -65,9 +67,10 @@ class Cgba(LabelOnly):
     def _query(self, rows: Rows, age: Tensor) -> Tensor:
         """Noise until that is adversarial; then a probe, or the middle of the arc that is left."""
         clean, diameter, found = rows["clean"], rows["diameter"], rows["found"]
-        distance, along = self.norm.size(diameter), self.norm.unit(diameter)
-        normal = rows["normal"] * room_toward(rows["normal"], clean).sign_()
-        across = self._square_to(along, normal)
+        distance, edge = self.norm.size(diameter), clean + diameter
+        normal = rows["normal"] * room_toward(rows["normal"], edge).sign_()
+        along, free = diameter, (edge * (1 - edge)).sub_(1e-6).sign_().clamp_min_(0)
+        across = self._square_to(along * normal.sign().abs(), normal)
         probing = rows["tick"] < _probes(rows)
         angle = (rows["low"] + rows["high"]) / 2 * ~probing
         point = clean.addcmul(diameter, per_row(angle.cos() ** 2, clean))
@@ -80,12 +83,16 @@ class Cgba(LabelOnly):
         )
         start = FAINTEST_START * 2 ** (age % START_SIZES) * clean.shape[1:].numel() ** 0.5
         length = choose(found, PROBE_LENGTH * distance * probing, start.to(distance.dtype))
-        # The normal's part along the diameter is not wanted, and would drown the rest.
-        ripple = self._square_to(along, _ripple(noise.derive(rows["key"], age), band, clean))
+        ripple = _ripple(noise.derive(rows["key"], age), band, clean)
+        # The normal's parts along the diameter and out of the pixel range would drown the rest.
+        held = per_row(found & (rows["round"] % RELEASE != 1), clean).to(clean.dtype)
+        ripple = ripple.lerp(ripple * free, held)
+        ripple = self._square_to((along * free).lerp(along, 1 - held), ripple)
         return point.addcmul_(ripple, per_row(length, clean)).clamp_(0, 1)
 
     def _square_to(self, along: Tensor, direction: Tensor) -> Tensor:
-        return self.norm.unit(direction - along * per_row(total(direction * along), along))
+        overlap = total(direction * along) / total(along * along).clamp_min(TINY)
+        return self.norm.unit(direction.addcmul(along, per_row(overlap, along), value=-1))
 
 
 def _probes(rows: Rows) -> Tensor:

@@ -6,7 +6,7 @@ rests on the image alone.
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,25 +18,36 @@ from robench.attacks.sigma_zero import SigmaZero
 from robench.attacks.stages import repeated, with_rivals
 from robench.runtime import noise
 from robench.runtime.rows import Rows, choose, count, per_row, take
-from robench.threats.losses import margin
+from robench.threats.losses import Loss, margin
 from robench.threats.norms import LINF, Norm
 
 RIVALS = 9
 MEMORY = 0.85  # of the moves that the projection has refused
-# Steps, the first one's length, and the reach as shares of the closed margin and of the swing.
+BOLDER = 5  # steps, where the choice of pixels is all or nothing
+SCREEN = 5  # steps toward every rival
+
+
+class Round(NamedTuple):
+    steps: int
+    first_step: float
+    slack: float  # a pair is in reach if its margin is below this share of what it has closed,
+    swings: float  # plus this many swings
+
+
 ROUNDS = (
-    (10, 6.0, 0.8, 0.0),
-    (30, 4.0, 0.25, 1.0),
-    (60, 8.0, 0.1, 1.5),
-    (100, 2.0, 0.05, 1.5),
-    (100, 6.0, 0.03, 1.5),
-    (100, 16.0, 0.02, 1.5),
-    (200, 4.0, 0.02, 1.0),
+    Round(12, 6.0, 1.5, 0.0),
+    Round(30, 4.0, 0.5, 1.0),
+    Round(60, 8.0, 0.15, 1.5),
+    Round(100, 2.0, 0.08, 1.5),
+    Round(100, 6.0, 0.05, 1.5),
+    Round(100, 16.0, 0.03, 1.5),
+    Round(200, 4.0, 0.02, 1.0),
 )
 FADING = 0.7  # of the swing, with each round that does not renew it
-SECOND_OPINION = (300, 0.05, 1.0)  # steps and reach
-# Queries of random search, and its share of what the gradients closed that earns the next run.
-QUERIES = ((20, 0.4), (200, 0.7), (1000, 0.9), (5000, 0.0))
+SECOND_OPINION = Round(300, 0.0, 0.05, 1.0)  # of sigma-zero; APGD-L1 takes a third as many steps
+# Queries of random search. The next run takes a share of what the gradients closed: the first
+# if the margin left is below the second times its own gain, and otherwise the third.
+QUERIES = ((20, 0.3, 8, 0.5), (200, 0.7, 1, 1.2), (1000, 0.9, 0.4, 2), (5000, 1, 0.1, 4), (10_000, 0, 0, 0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +70,37 @@ class Accumulating(Climb):
 
     def _toward(self, start: Tensor, direction: Tensor, length: Tensor | float, rows: Rows) -> Rows:
         wanted = start.addcmul(direction, per_row(length * rows["eps"].clamp_max(1), start))
-        return {"point": self.norm.project(wanted, rows["clean"], rows["eps"]), "wanted": wanted}
+        point = self.norm.project(wanted, rows["clean"], self._radius(rows))
+        return {"point": point, "wanted": wanted}
+
+    def _radius(self, rows: Rows) -> Tensor:
+        return rows["eps"]
+
+
+def _margin_in_the_ball(logits: Tensor, rows: Rows) -> Tensor:
+    """Outside it the gradient is the same, but the value is nothing to go by."""
+    return margin(logits, rows) + torch.zeros_like(rows["eps"]).masked_fill(rows["wide"], -torch.inf)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Narrowing(Accumulating):
+    """Starts with three times as many pixels, and drops those that do least.
+
+    A gradient says little about a whole pixel's change until that has been made.
+    """
+
+    minimal: ClassVar[bool] = True  # so that only points inside the ball count
+    loss: Loss = _margin_in_the_ball
+
+    def init(self, rows: Rows) -> Rows:
+        return {"wide": rows["age"] < 0} | super().init(rows)
+
+    def _toward(self, start: Tensor, direction: Tensor, length: Tensor | float, rows: Rows) -> Rows:
+        wide = self._radius(rows) > rows["eps"]
+        return super()._toward(start, direction, BOLDER * length, rows) | {"wide": wide}
+
+    def _radius(self, rows: Rows) -> Tensor:
+        return (rows["eps"] * (3 - 2 * (rows["age"] / (0.6 * self.steps)).clamp_max(1))).floor()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,48 +161,50 @@ class _Pursuit:
         self.swing = torch.zeros_like(self.left[:, :1])
 
     def run(self) -> None:
-        norm, everyone = self.norm, torch.ones_like(self.left, dtype=torch.bool)
-        places = torch.arange(everyone.shape[1])
-        self._climb(climber(norm, 2), everyone, "ascent-2")
-        for number, (steps, first_step, *reach) in enumerate(ROUNDS):
-            attack = Accumulating(
-                norm=norm, steps=steps, first_step=first_step, random_start=number > 0
-            )
+        self._climb(Round(SCREEN, 3.0, 0, 0), torch.ones_like(self.left, dtype=torch.bool), 0)
+        places = torch.arange(self.left.shape[1])
+        for number, round_ in enumerate(ROUNDS):
             # However far it is, the nearest class gets the two runs that show the image's swing.
             nearest = (places == self.left.argmin(1, keepdim=True)) & (number < 2)
-            change = self._climb(
-                attack, self._in_reach(*reach) | nearest, f"ascent-{steps}", number
-            )
+            change = self._climb(round_, self._in_reach(round_) | nearest, number)
             self.swing = change.maximum(FADING * self.swing) * (number > 0)
-        steps, *reach = SECOND_OPINION
-        if norm.grain:
-            close = self._in_reach(*reach).any(1) & self.sweep.standing(self.jobs)
-            self.sweep.run(SigmaZero(norm=norm, steps=steps), take(self.jobs, close), "sigma-zero")
-        else:
-            close = self._in_reach(*reach) & self.sweep.standing(self.jobs)[:, None]
-            attack = SparseApgd(norm=norm, steps=steps // 3)
-            self.sweep.run(attack, take(self.pairs, close.flatten()), "apgd-l1")
+        self._ask_again()
         self._query()
 
-    def _in_reach(self, slack: float, swings: float) -> Tensor:
-        return self.left < slack * (self.start - self.left) + swings * self.swing
+    def _in_reach(self, round_: Round) -> Tensor:
+        return self.left < round_.slack * (self.start - self.left) + round_.swings * self.swing
 
-    def _climb(self, attack: Attack, chosen: Tensor, stage: str, number: int = 0) -> Tensor:
+    def _standing(self, chosen: Tensor) -> Tensor:
+        return chosen & self.sweep.standing(self.jobs)[:, None]
+
+    def _climb(self, round_: Round, chosen: Tensor, number: int) -> Tensor:
         """Returns the most by which each image's runs differed from its best ones before."""
-        chosen = chosen & self.sweep.standing(self.jobs)[:, None]
-        loss = self.sweep.run(attack, take(self.pairs, chosen.flatten()), stage, number)
+        chosen, (steps, first_step, *_) = self._standing(chosen), round_
+        kind = Narrowing if self.norm.grain else Accumulating
+        attack = kind(norm=self.norm, steps=steps, first_step=first_step, random_start=number > 0)
+        loss = self.sweep.run(attack, take(self.pairs, chosen.flatten()), f"ascent-{steps}", number)
         found = self.left.masked_scatter(chosen, -loss.to(self.left))
         change = (found - self.left).abs().nan_to_num(0, 0)
         self.left = self.left.fmin(found)
         return change.amax(1, keepdim=True)
 
+    def _ask_again(self) -> None:
+        """Near misses go to an optimiser of another kind."""
+        steps, close = SECOND_OPINION.steps, self._standing(self._in_reach(SECOND_OPINION))
+        pairs = take(self.pairs, close.flatten())
+        if self.norm.grain:
+            self.sweep.run(SigmaZero(norm=self.norm, steps=steps), pairs, "sigma-zero")
+        else:
+            self.sweep.run(SparseApgd(norm=self.norm, steps=steps // 3), pairs, "apgd-l1")
+
     def _query(self) -> None:
         """Random search, for as long as it keeps up with the gradients."""
         start = self.start.amin(1)
-        closed, chosen = start - self.left.amin(1), torch.ones_like(start, dtype=torch.bool)
-        for number, (queries, needed) in enumerate(QUERIES):
+        closed = start - self.left.amin(1) - 1e-4 * start  # rounding is no progress
+        chosen = torch.ones_like(start, dtype=torch.bool)
+        for number, (queries, if_near, slack, if_far) in enumerate(QUERIES):
             chosen &= self.sweep.standing(self.jobs)
             attack, jobs = PixelSearch(norm=self.norm, steps=queries), take(self.jobs, chosen)
-            loss = self.sweep.run(attack, jobs, "pixel-search", number).to(start)
-            gained = (start + torch.zeros_like(start).masked_scatter(chosen, loss)).clamp_min(0)
-            chosen &= gained >= needed * closed
+            loss = self.sweep.run(attack, jobs, "pixel-search", number, number > 1).to(start)
+            gained = (start - start.masked_scatter(chosen, -loss)).clamp_min(0)
+            chosen &= gained >= torch.where(start - gained < slack * gained, if_near, if_far) * closed
