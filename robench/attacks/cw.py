@@ -17,9 +17,9 @@ from robench.threats.norms import Norm
 
 INSIDE = 0.9  # of tanh's range; nearer its ends, black and white pixels take ages to move
 COOLING = 0.6  # of the learning rate, with each round
-PATIENCE = 10  # steps in which the objective must fall
-PROGRESS = 1e-3  # by this share
-PINNED = 1.1  # the ratio between a c that succeeds and one that fails
+PATIENCE = 5  # steps in which the objective must fall
+PROGRESS = 5e-3  # by this share
+PINNED = 1.3  # the ratio between a c that succeeds and one that fails
 
 
 @dataclass(frozen=True, kw_only=True)

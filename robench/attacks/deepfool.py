@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import nn
 
-from robench.attacks.base import Plan, Seen
-from robench.attacks.minimal import Converging, move_to_plane, rise_needed, to_the_nearest_class
-from robench.runtime.rows import Rows, choose, per_row
+from robench.attacks.base import OpenSweep, Plan, Seen
+from robench.attacks.minimal import Converging, move_to_plane, nearest_rivals, rise_needed, to_the_end
+from robench.runtime.rows import Rows, choose, per_row, take
 from robench.threats.norms import Norm, total
 
 CLEARANCE = 0.002  # past the boundary, as a share of the distance
@@ -37,4 +37,11 @@ class DeepFool(Converging):
 
 def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
     attack = DeepFool(norm=norm, steps=settings["steps"], overshoot=settings["overshoot"])
-    return to_the_nearest_class(attack, settings, passes=2 * (5 + settings["targets"]))
+
+    def run(sweep: OpenSweep, jobs: Rows) -> None:
+        if settings["targets"] and sweep.targets is None:
+            nearest = nearest_rivals(sweep, jobs, norm, settings["targets"])
+            sweep.run(attack, jobs | {"rival": nearest}, "deepfool")
+        sweep.run(attack, take(jobs, sweep.closest_class(jobs) < 0), "deepfool")
+
+    return to_the_end(run, passes=2 * (5 + settings["targets"]))

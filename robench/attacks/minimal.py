@@ -1,5 +1,6 @@
 """What attacks share that look for the closest adversarial point."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -87,23 +88,33 @@ class Converging(Minimal):
         return state["stride"]
 
 
-def to_the_nearest_class(attack: Minimal, settings: dict[str, Any], passes: int) -> Plan:
-    """It follows the class that leads, so run it again where another's boundary looks nearer."""
-    name, rivals, norm = settings["name"], settings["targets"], attack.norm
+def nearest_rivals(sweep: OpenSweep, jobs: Rows, norm: Norm, most: int) -> Tensor:
+    """Of each job's likeliest wrong classes, the one whose linearised boundary is nearest."""
 
     def distance_to_boundary(rows: Rows, seen: Seen) -> Tensor:
         move = move_to_plane(norm, rows["clean"], seen.loss, seen.gradient)
-        short = -seen.loss - total(move * seen.gradient) > -0.01 * seen.loss
-        return norm.size(move).masked_fill(short, torch.inf)
+        out_of_range = total(move * seen.gradient) < -0.99 * seen.loss
+        return norm.size(move).masked_fill(out_of_range, torch.inf)
+
+    pairs, ruler = with_rivals(sweep, jobs, most), Attack(norm=norm, steps=1)
+    distances = sweep.measure(ruler, pairs, distance_to_boundary).view(count(jobs), -1)
+    return pairs["rival"].view_as(distances).gather(1, distances.argmin(1, True))[:, 0]
+
+
+def to_the_end(run: Callable[[OpenSweep, Rows], None], passes: int) -> Plan:
+    """The plan for a `run` that finds distances, so that no radius is close enough to stop."""
+    stage = Stage(lambda sweep, jobs: run(sweep, jobs | {"eps": 0 * jobs["eps"]}), minimal=True)
+    return Plan((stage,), passes, exact=True)
+
+
+def to_the_nearest_class(attack: Minimal, settings: dict[str, Any], passes: int) -> Plan:
+    """It follows the class that leads, so run it again where another's boundary looks nearer."""
 
     def run(sweep: OpenSweep, jobs: Rows) -> None:
-        jobs = jobs | {"eps": torch.zeros_like(jobs["eps"])}  # no radius is close enough to stop
-        sweep.run(attack, jobs, name)
-        if rivals and sweep.targets is None:
-            pairs, ruler = with_rivals(sweep, jobs, rivals), Attack(norm=norm, steps=1)
-            distances = sweep.measure(ruler, pairs, distance_to_boundary).view(count(jobs), -1)
-            nearest = pairs["rival"].view_as(distances).gather(1, distances.argmin(1, True))[:, 0]
+        sweep.run(attack, jobs, settings["name"])
+        if settings["targets"] and sweep.targets is None:
+            nearest = nearest_rivals(sweep, jobs, attack.norm, settings["targets"])
             missed = nearest != sweep.closest_class(jobs)
-            sweep.run(attack, take(jobs | {"rival": nearest}, missed), name)
+            sweep.run(attack, take(jobs | {"rival": nearest}, missed), settings["name"])
 
-    return Plan((Stage(run, minimal=True),), passes=passes, exact=True)
+    return to_the_end(run, passes)
