@@ -9,6 +9,7 @@ from torch import Tensor
 
 from robench.runtime import noise
 from robench.runtime.rows import Rows
+from robench.spec.errors import RobenchError
 from robench.threats.losses import logit_of, others, progress
 
 NO_CLASS = -1  # the prediction from logits that are not finite
@@ -49,7 +50,11 @@ class Goal:
         """The logits that an attack must beat: to abstain on its image is as good as the label."""
         if self.reject is None:
             return logits
-        safe = logit_of(logits, labels).maximum(logits[:, self.reject])
+        # Where it ties with a wrong class, the model's own choice between the two must stand.
+        refusal, digits = logits[:, self.reject], torch.finfo(logits.dtype)
+        nudge = refusal.detach().abs().nan_to_num(posinf=0) * digits.eps + digits.tiny
+        refusal = refusal + torch.where(logits.argmax(1) == self.reject, nudge, -nudge)
+        safe = logit_of(logits, labels).maximum(refusal)
         lowest = logits.amin(1, keepdim=True).detach() - 1
         abstains = torch.arange(logits.shape[1], device=logits.device) == self.reject
         return torch.where(abstains, lowest, logits).scatter(1, labels[:, None], safe[:, None])
@@ -57,6 +62,8 @@ class Goal:
     def aimed(self, rows: Rows, logits: Tensor) -> Rows:
         """`rows` with their `target`, if any. Under the rule `dataset` they come with it."""
         labels = rows["label"]
+        if self.reject is not None:
+            _require_a_class(self.reject, self.target, rows.get("target"))
         if isinstance(self.target, int):
             return rows | {"target": torch.full_like(labels, self.target)}
         if self.target == "random":
@@ -71,3 +78,11 @@ class Goal:
             ranks = logits if self.target == "runner_up" else -logits
             return rows | {"target": others(self.scores(ranks, labels), labels).argmax(1)}
         return rows
+
+
+def _require_a_class(reject: int, target: str | int, listed: Tensor | None) -> None:
+    if target == reject or (listed is not None and bool((listed == reject).any())):
+        raise RobenchError(
+            f"Target {reject} is the logit with which the model abstains, and that is never a "
+            "break. Aim at one of its classes."
+        )
