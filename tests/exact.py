@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from scipy import optimize
+from toys import linear
 
 
 def to_plane(image, slope, rise, norm):
@@ -41,3 +42,11 @@ def sizes(delta, norm):
     if norm == "l0":
         return (delta != 0).any(1).flatten(1).sum(1).double()
     return delta.flatten(1).double().norm(p=float(norm[1:]), dim=1)
+
+
+def saturated(classes, images):
+    """A linear model and its images, with a third of their values at an end of the range."""
+    model, x, _ = linear(classes, images=images)
+    scatter = torch.randn(x.shape, generator=torch.Generator().manual_seed(1))
+    x = ((x + scatter / 2).clamp(0, 1) * 255).round() / 255
+    return model, x, model(x).argmax(1)
