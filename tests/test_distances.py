@@ -22,7 +22,10 @@ from robench.spec.errors import RobenchError
 from robench.threats.norms import NORMS
 
 FINDERS = [
-    (name, norm) for name, one in attack_specs().items() if one.finds_distances for norm in one.norms
+    (name, norm)
+    for name, one in attack_specs().items()
+    if one.finds_distances
+    for norm in one.norms
 ]
 LABEL_ONLY = [("rays", "linf"), ("cgba", "l2")]
 
@@ -45,7 +48,7 @@ def test_callables_return_the_closest_break_and_reach_targets(name):
     attack = getattr(robench, attack_specs()[name].callable)(model)
     found = attack(x, y)
     assert (model(found).argmax(1) != y).all()
-    assert np.median(sizes(found - x, "l2") / distances(model, x, y, "l2")) < 1.02
+    assert np.median(sizes(found - x, "l2").numpy() / distances(model, x, y, "l2")) < 1.02
     assert torch.equal(model(attack(x, y, (y + 2) % 5)).argmax(1), (y + 2) % 5)
 
 
@@ -93,7 +96,7 @@ def test_step_is_the_number_of_queries_that_each_radius_took(name, norm):
 @pytest.mark.parametrize(("name", "norm"), LABEL_ONLY)
 def test_labels_do_not_lead_to_a_target(name, norm):
     model, x, y = saturated(5, 2)
-    with pytest.raises(RobenchError, match="cannot aim at a target.*attack=square"):
+    with pytest.raises(RobenchError, match=r"cannot aim at a target.*attack=square"):
         evaluate(model, (x, y), name, 0.1, norm=norm, target="random")
 
 

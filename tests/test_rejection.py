@@ -1,6 +1,6 @@
 """A model that may abstain: a break is a point that it accepts and gets wrong."""
 
-from dataclasses import replace
+import copy
 from functools import cache
 
 import numpy as np
@@ -11,13 +11,21 @@ from scipy import optimize
 from toys import Wrapped, evaluate, grid, linear
 
 import robench
-from robench.models import load_model
+from robench.attacks import autoattack, sparse
 from robench.spec.attack import attack_specs
 from robench.spec.errors import RobenchError
 
 ABSTAIN = 1  # among the classes, so that no code may take it to be the last
 SHORT = {"square": 150, "rays": 150, "cgba": 300, "sigma_zero": 40, "fab": 20, "fmn": 40}
 EPS = {"linf": 0.12, "l2": 0.6, "l1": 1.5, "l0": 2}
+
+
+@pytest.fixture(autouse=True)
+def few_queries(monkeypatch):
+    """On so few pixels random search keeps up with gradients, and would take its full budget."""
+    monkeypatch.setattr(sparse, "QUERIES", sparse.QUERIES[:1])
+    monkeypatch.setattr(autoattack, "QUERIES", 20)
+    monkeypatch.setattr(autoattack, "ITERATIONS", 10)
 
 
 @cache
@@ -31,8 +39,16 @@ def detector():
     return model, x, y
 
 
-def abstaining(model):
-    return replace(load_model(model), reject=ABSTAIN)
+def build(coarse=False):
+    model = copy.deepcopy(detector()[0])
+    return Wrapped(model, lambda model, x: model(x).round()) if coarse else model
+
+
+@pytest.fixture
+def card(tmp_path):
+    lines = [f"factory: {__name__}:build", "weights: null", "mean: null", "std: null"]
+    (tmp_path / "detector.yaml").write_text("\n".join([*lines, f"reject: {ABSTAIN}"]))
+    return tmp_path / "detector.yaml"
 
 
 @cache
@@ -48,7 +64,9 @@ def truth(norm):
         if norm == "l1":
             return optimize.linprog(np.ones(2 * size), -slopes, -gaps, bounds=box).fun
         if norm == "linf":
-            rows = np.block([[-slopes, np.zeros((2, 1))], [np.eye(2 * size), -np.ones((2 * size, 1))]])
+            rows = np.block(
+                [[-slopes, np.zeros((2, 1))], [np.eye(2 * size), -np.ones((2 * size, 1))]]
+            )
             cost, limits = np.r_[0 * room, 1], np.r_[-gaps, 0 * room]
             return optimize.linprog(cost, rows, limits, bounds=[*box, (0, 1)]).fun
         beats = optimize.LinearConstraint(slopes, gaps)
@@ -70,14 +88,12 @@ def truth(norm):
     ("name", "norm"),
     [(name, one.norms[-1]) for name, one in attack_specs().items() if one.callable],
 )
-def test_no_break_is_a_rejection_and_clean_rejections_fail(name, norm, tmp_path, monkeypatch):
-    monkeypatch.setattr("robench.attacks.autoattack.QUERIES", 20)
-    monkeypatch.setattr("robench.attacks.autoattack.ITERATIONS", 10)
+def test_no_break_is_a_rejection_and_clean_rejections_fail(card, name, norm, tmp_path):
     model, x, y = detector()
     attack = {"name": name} | ({"steps": SHORT[name]} if name in SHORT else {})
-    options = {"norm": norm, "out": tmp_path, "export": "npz", "gallery": False}
-    records = evaluate(abstaining(model), (x, y), attack, EPS[norm], **options).records
-    (saved,) = tmp_path.glob("export/*/*/*.npz")
+    options = {"norm": norm, "out": tmp_path / "out", "export": "npz", "gallery": False}
+    records = evaluate(card, (x, y), attack, EPS[norm], **options).records
+    (saved,) = tmp_path.glob("out/export/*/*/*.npz")
     answers = model(torch.from_numpy(np.load(saved)["images"])).argmax(1).numpy()
     refused = (model(x).argmax(1) == ABSTAIN).numpy()
     assert refused.any() and (records["stage"][refused] == "clean").all()
@@ -87,11 +103,11 @@ def test_no_break_is_a_rejection_and_clean_rejections_fail(name, norm, tmp_path,
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
-def test_auto_goes_on_past_rejected_points_to_the_exact_curve(norm):
+def test_auto_goes_on_past_rejected_points_to_the_exact_curve(card, norm):
     (model, x, y), exact = detector(), truth(norm)
     assert (exact > 1.2 * distances(model, x, model(x).argmax(1), norm)).mean() > 0.3
     radii = np.quantile(exact[exact > 0], [0.2, 0.5, 0.8])
-    correct = grid(evaluate(abstaining(model), (x, y), "auto", radii, norm=norm))
+    correct = grid(evaluate(card, (x, y), "auto", radii, norm=norm))
     assert (correct == (exact[:, None] > radii))[np.abs(exact[:, None] / radii - 1) > 0.02].all()
 
 
@@ -99,37 +115,36 @@ def test_auto_goes_on_past_rejected_points_to_the_exact_curve(norm):
     ("name", "norm"),
     [("fmn", "linf"), ("fmn", "l1"), *((name, "l2") for name in ("fmn", "deepfool", "ddn", "cw"))],
 )
-def test_distances_are_to_points_that_are_accepted_and_wrong(name, norm):
+def test_distances_are_to_points_that_are_accepted_and_wrong(card, name, norm):
     (model, x, y), exact = detector(), truth(norm)
-    found = grid(evaluate(abstaining(model), (x, y), name, 1, norm=norm), "distance")[:, 0]
+    found = grid(evaluate(card, (x, y), name, 1, norm=norm), "distance")[:, 0]
     assert (found[exact == 0] == 0).all()
     ratios = found[exact > 0] / exact[exact > 0]
     assert ratios.min() > 0.999 and np.median(ratios) < 1.02 and ratios.max() < 1.25
 
 
 @pytest.mark.parametrize("rule", ["random", "runner_up", "least_likely"])
-def test_a_target_is_never_to_abstain(rule):
+def test_a_target_is_never_to_abstain(card, rule):
     model, x, y = detector()
-    records = evaluate(abstaining(model), (x, y), "bim", 0.3, target=rule).records
+    records = evaluate(card, (x, y), "bim", 0.3, target=rule).records
     assert set(records["target"]) == {0, 2, 3} and (records["target"] != y.numpy()).all()
-    found = robench.BIM(abstaining(model), 0.3, target=torch.tensor(records["target"]))(x, y)
+    found = robench.BIM(card, 0.3, target=torch.tensor(records["target"]))(x, y)
     assert (model(found).argmax(1).numpy() == records["target"]).mean() > 0.9
     assert records["success"].mean() > 0.9
 
 
-def test_abstaining_is_refused_as_a_target():
+def test_abstaining_is_refused_as_a_target(card):
     model, x, y = detector()
     with pytest.raises(RobenchError, match="abstains"):
-        evaluate(abstaining(model), (x, y), "bim", 0.1, target=ABSTAIN)
+        evaluate(card, (x, y), "bim", 0.1, target=ABSTAIN)
     with pytest.raises(RobenchError, match="abstains"):
-        robench.BIM(abstaining(model), 0.1)(x, y, torch.full_like(y, ABSTAIN))
+        robench.BIM(card, 0.1)(x, y, torch.full_like(y, ABSTAIN))
 
 
-def test_a_tie_goes_as_the_model_decides():
+def test_a_tie_goes_as_the_model_decides(card):
     """Coarse logits tie, and then the first wins: class 0 over abstaining, and that over 2."""
-    model, x, y = detector()
-    coarse = Wrapped(model, lambda model, x: model(x).round())
-    found = robench.Square(abstaining(coarse), eps=0.1, steps=100, early_stop=True)(x, y)
+    coarse, (_, x, y) = build(coarse=True), detector()
+    found = robench.Square({"card": card, "args": {"coarse": True}}, eps=0.1, steps=100, early_stop=True)(x, y)
     changed = (found != x).flatten(1).any(1)
     answers = coarse(found).argmax(1)[changed]
     assert changed.any() and (answers != ABSTAIN).all() and (answers != y[changed]).all()

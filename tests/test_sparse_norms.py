@@ -11,12 +11,19 @@ from PIL import Image
 from scipy import optimize
 from toys import Wrapped, evaluate, grid, linear, reference_data
 
+from robench.attacks import sparse
 from robench.attacks.minimal import move_to_plane
 from robench.spec.errors import RobenchError
 from robench.spec.radii import typed_radii
 from robench.threats.norms import NORMS, within
 
 L1, L0 = NORMS["l1"], NORMS["l0"]
+
+
+@pytest.fixture
+def few_queries(monkeypatch):
+    """On so few pixels random search keeps up with gradients, and would take its full budget."""
+    monkeypatch.setattr(sparse, "QUERIES", sparse.QUERIES[:1])
 
 
 def cases(shape, scale=1.0, dtype=torch.float64):
@@ -33,7 +40,9 @@ def test_l1_projection_is_the_nearest_point_of_ball_and_box(scale):
     for delta, x, goal, radius in zip(found, clean.flatten(1), wanted.flatten(1), eps, strict=True):
         # A point of a convex set is the nearest if no other lies further toward the wanted one.
         pull, room = (goal - x).numpy() - delta, np.r_[1 - x.numpy(), x.numpy()]
-        best = optimize.linprog(np.r_[-pull, pull], [room * 0 + 1], [radius], bounds=np.c_[0 * room, room])
+        best = optimize.linprog(
+            np.r_[-pull, pull], [room * 0 + 1], [radius], bounds=np.c_[0 * room, room]
+        )
         assert np.abs(delta).sum() <= radius + 1e-12
         assert pull @ delta == pytest.approx(-best.fun, rel=1e-4, abs=1e-9)
 
@@ -70,7 +79,9 @@ def test_the_move_to_a_plane_is_the_shortest(norm):
     start, slope = cases((8, 3, 3, 3))
     rise = torch.linspace(0.2, 6, 8, dtype=torch.float64)
     move = move_to_plane(NORMS[norm], start, -rise, slope)
-    truth = [to_plane(*one, norm) for one in zip(start.numpy(), slope.numpy(), rise.numpy(), strict=True)]
+    truth = [
+        to_plane(*one, norm) for one in zip(start.numpy(), slope.numpy(), rise.numpy(), strict=True)
+    ]
     assert np.allclose(sizes(move, norm), truth)
     assert ((move * slope).sum((1, 2, 3)) >= rise - 1e-9).all()
 
@@ -97,7 +108,7 @@ def test_an_attack_that_does_not_suit_is_refused_with_one_that_does(attack, norm
 
 @pytest.mark.parametrize(("attack", "norm"), [("auto", "l1"), ("auto", "l0"), ("apgd", "l1")])
 @pytest.mark.parametrize("classes", [2, 10])
-def test_the_curve_is_the_exact_one(attack, norm, classes):
+def test_the_curve_is_the_exact_one(attack, norm, classes, few_queries):
     model, x, y = saturated(classes, 16)
     truth = distances(model, x, y, norm)
     radii = np.unique(truth) if norm == "l0" else np.quantile(truth, [0.3, 0.5, 0.9])
@@ -118,7 +129,7 @@ def test_auto_breaks_a_model_whose_gradient_hides_the_way(norm):
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("l1", 0.6), ("l0", 1)])
-def test_png_files_hold_the_breaks(tmp_path, norm, eps):
+def test_png_files_hold_the_breaks(tmp_path, norm, eps, few_queries):
     model, x, y = saturated(10, 12)
     result = evaluate(model, (x, y), "auto", eps, norm=norm, out=tmp_path, export="png")
     (listed,) = tmp_path.glob("export/*/manifest.csv")
@@ -137,7 +148,9 @@ def test_png_files_hold_the_breaks(tmp_path, norm, eps):
         ("cifar10_mmr_universal", (2, 0.1, 2 / 255), 1000, 354, 362),
     ],
 )
-def test_the_union_lies_between_the_published_bounds(shared, name, radii, images, certified, attacked):
+def test_the_union_lies_between_the_published_bounds(
+    shared, name, radii, images, certified, attacked
+):
     model, data = shared / "published" / f"{name}.yaml", reference_data(shared, name, images)
     threats = zip(("l1", "l2", "linf"), radii, strict=True)
     left = [grid(evaluate(model, data, "auto", eps, norm=norm)) for norm, eps in threats]
