@@ -6,7 +6,13 @@ from typing import Any
 from torch import nn
 
 from robench.attacks.base import OpenSweep, Plan, Seen
-from robench.attacks.minimal import Converging, move_to_plane, nearest_rivals, rise_needed, to_the_end
+from robench.attacks.minimal import (
+    Converging,
+    move_to_plane,
+    nearest_rivals,
+    rise_needed,
+    to_the_end,
+)
 from robench.runtime.rows import Rows, choose, per_row, take
 from robench.threats.norms import Norm, total
 

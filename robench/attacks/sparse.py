@@ -47,7 +47,13 @@ FADING = 0.7  # of the swing, with each round that does not renew it
 SECOND_OPINION = Round(300, 0.0, 0.05, 1.0)  # of sigma-zero; APGD-L1 takes a third as many steps
 # Queries of random search. The next run takes a share of what the gradients closed: the first
 # if the margin left is below the second times its own gain, and otherwise the third.
-QUERIES = ((20, 0.3, 8, 0.5), (200, 0.7, 1, 1.2), (1000, 0.9, 0.4, 2), (5000, 1, 0.1, 4), (10_000, 0, 0, 0))
+QUERIES = (
+    (20, 0.3, 8, 0.5),
+    (200, 0.7, 1, 1.2),
+    (1000, 0.9, 0.4, 2),
+    (5000, 1, 0.1, 4),
+    (10_000, 0, 0, 0),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +85,9 @@ class Accumulating(Climb):
 
 def _margin_in_the_ball(logits: Tensor, rows: Rows) -> Tensor:
     """Outside it the gradient is the same, but the value is nothing to go by."""
-    return margin(logits, rows) + torch.zeros_like(rows["eps"]).masked_fill(rows["wide"], -torch.inf)
+    return margin(logits, rows) + torch.zeros_like(rows["eps"]).masked_fill(
+        rows["wide"], -torch.inf
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -207,4 +215,6 @@ class _Pursuit:
             attack, jobs = PixelSearch(norm=self.norm, steps=queries), take(self.jobs, chosen)
             loss = self.sweep.run(attack, jobs, "pixel-search", number, number > 1).to(start)
             gained = (start - start.masked_scatter(chosen, -loss)).clamp_min(0)
-            chosen &= gained >= torch.where(start - gained < slack * gained, if_near, if_far) * closed
+            chosen &= (
+                gained >= torch.where(start - gained < slack * gained, if_near, if_far) * closed
+            )

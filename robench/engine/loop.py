@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     flagged: Tensor
     forward: Tensor
     backward: Tensor
+    fell: Tensor
     extent: Rows  # of the last proposal
 
 
@@ -139,7 +140,7 @@ class Loop:
         reach = extent(own.proposal, batch.job["clean"], self.task.attack.norm)
         verdict = own.number, own.prediction, own.margin, own.proposal_age, own.top_loss
         self.done.append(
-            Outcome(*verdict, own.flagged | own.flat, own.forward, own.backward, reach)
+            Outcome(*verdict, own.flagged | own.flat, own.forward, own.backward, own.fell, reach)
         )
         if keep_points:  # a copy, or a view would hold on to its whole batch
             self.points.append(Points(own.number, own.proposal.clone()))

@@ -47,6 +47,7 @@ class Progress(NamedTuple):
     flat: Tensor  # has yet to meet a gradient
     forward: Tensor
     backward: Tensor
+    fell: Tensor  # for each of the job's `radii`, if any: the first age with a break inside it
 
 
 class Batch(NamedTuple):
@@ -107,6 +108,7 @@ def started(task: Task, jobs: Rows) -> Batch:
         flat=(zero > 0) | (attack.needs_gradient and attack.steps > 0),
         forward=zero,
         backward=zero,
+        fell=torch.full_like(job.get("radii", zero[:, None][:, :0]), -1, dtype=zero.dtype),
     )
     batch = Batch(job, progress, own)
     return _stepped(task, batch, take(task.opening, job["image"])) if task.opening else batch
@@ -181,7 +183,12 @@ def _noted(task: Task, batch: Batch, answer: Rows, seen: Seen) -> tuple[Batch, T
     attack, progress, point = task.attack, batch.progress, batch.own["point"]
     counts = torch.full_like(progress.sure, task.early_stop)
     if attack.minimal:
-        counts = counts & within(attack.norm.size(point - batch.job["clean"]), batch.job["eps"])
+        size = attack.norm.size(point - batch.job["clean"])
+        counts = counts & within(size, batch.job["eps"])
+        if "radii" in batch.job:
+            inside = within(size[:, None], batch.job["radii"]) & (seen.gap < 0)[:, None]
+            first = inside & (progress.fell < 0)
+            batch = batch.changed(fell=torch.where(first, progress.age[:, None], progress.fell))
     near = counts & ~(seen.gap > task.search.tolerance)
     told = counts & ~near & task.search.faithful
     return batch.changed(

@@ -161,7 +161,8 @@ class Sweep:
         image, eps = jobs["image"].numpy(), jobs["eps"].numpy()
         self.spend(image, done.forward.numpy(), done.backward.numpy())
 
-        step = done.age + restart * task.attack.steps
+        before = restart * task.attack.steps + (not task.attack.needs_gradient)  # queries: from 1
+        step, standing = done.age + before, ~grid.success[image]
         step = step if task.early_stop and "rival" not in jobs else torch.full_like(step, -1)
         found = (done.prediction, done.extent["distance"], done.margin, step)
         verdicts = Verdicts(image, eps, *(column.numpy() for column in found))
@@ -169,6 +170,9 @@ class Sweep:
         for job in judged[grid.note(take(verdicts, judged), stage)]:  # type: ignore[arg-type]
             self.closest[image[job]] = points[job]
         grid.note_margins(verdicts)
+        if done.fell.shape[1] and task.early_stop and "rival" not in jobs:
+            job, radius = np.nonzero(standing & grid.success[image] & (done.fell >= 0).numpy())
+            grid.step[image[job], radius] = done.fell.numpy()[job, radius] + before
         if task.keep_last and self.last is not None:
             self.last |= {(image[job], eps[job]): point for job, point in points.items()}
 
@@ -187,6 +191,8 @@ class Sweep:
         rows = self.prepared(jobs, salt, task.attack)
         # A larger ball holds no more images, and steps of its size would lose all precision.
         rows["eps"] = rows["eps"].clamp_max(task.attack.norm.diameter(self.chunk.pixels))
+        if task.attack.minimal and not task.attack.needs_gradient:  # it passes each radius in turn
+            rows["radii"] = rows["eps"].new_tensor(self.grid.radii).repeat(count(rows), 1)
         loop = Loop(self.engine, task, rows)
         if self.journal:
             self.journal.complete(loop, run_key(task, jobs, salt), self.device)
