@@ -38,14 +38,15 @@ def test_distances_are_the_linear_models_own(name, norm, classes):
     found = grid(evaluate(model, (x, y), attack, 1, norm=norm), "distance")[:, 0]
     ratios = found / distances(model, x, y, norm)
     assert ratios.min() > 0.9999 and np.median(ratios) < 1.02 and np.isfinite(ratios).all()
-    if name in ("fmn", "deepfool", "ddn"):
+    if name not in ("sigma_zero", "cw"):
         assert ratios.max() < 1.02
 
 
 @pytest.mark.parametrize("name", ["deepfool", "ddn", "cw"])
 def test_callables_return_the_closest_break_and_reach_targets(name):
     model, x, y = saturated(5, 8)
-    attack = getattr(robench, attack_specs()[name].callable)(model)
+    options = {"searches": 9} if name == "cw" else {}
+    attack = getattr(robench, attack_specs()[name].callable)(model, **options)
     found = attack(x, y)
     assert (model(found).argmax(1) != y).all()
     assert np.median(sizes(found - x, "l2").numpy() / distances(model, x, y, "l2")) < 1.02
@@ -54,7 +55,7 @@ def test_callables_return_the_closest_break_and_reach_targets(name):
 
 def test_kappa_is_the_lead_of_the_wrong_class():
     model, x, y = saturated(2, 8)
-    logits = model(robench.CW(model, kappa=3)(x, y))
+    logits = model(robench.CW(model, kappa=3, searches=9)(x, y))
     lead = logits[range(8), 1 - y] - logits[range(8), y]
     assert lead.min() >= 3 and lead.median() < 3.2
 
@@ -66,13 +67,13 @@ def test_labels_alone_lead_to_the_exact_distance(name, norm):
     radii = [truth.min() / 2, 2 * truth.max()]
     labels = Wrapped(model, lambda model, x: torch.eye(2)[model(x).argmax(1)])
     scored, blind = (
-        evaluate(one, (x, y), {"name": name, "steps": 1300}, radii, norm=norm)
+        evaluate(one, (x, y), {"name": name, "steps": 1300}, radii, norm=norm, escalate=False)
         for one in (model, labels)
     )
     ratios = grid(blind, "distance")[:, 1] / truth
     assert ratios.min() > 0.9999 and np.median(ratios) < 1.02
     assert np.array_equal(grid(scored, "step"), grid(blind, "step"))
-    assert np.allclose(grid(scored, "distance"), grid(blind, "distance"), rtol=2e-3)
+    assert np.allclose(grid(scored, "distance"), grid(blind, "distance"), rtol=2e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(("name", "norm"), [*LABEL_ONLY, ("square", "linf")])

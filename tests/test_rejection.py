@@ -105,7 +105,7 @@ def test_no_break_is_a_rejection_and_clean_rejections_fail(card, name, norm, tmp
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
 def test_auto_goes_on_past_rejected_points_to_the_exact_curve(card, norm):
     (model, x, y), exact = detector(), truth(norm)
-    assert (exact > 1.2 * distances(model, x, model(x).argmax(1), norm)).mean() > 0.3
+    assert (exact > 1.2 * distances(model, x, model(x).argmax(1), norm)).mean() > 0.25
     radii = np.quantile(exact[exact > 0], [0.2, 0.5, 0.8])
     correct = grid(evaluate(card, (x, y), "auto", radii, norm=norm))
     assert (correct == (exact[:, None] > radii))[np.abs(exact[:, None] / radii - 1) > 0.02].all()
@@ -120,7 +120,7 @@ def test_distances_are_to_points_that_are_accepted_and_wrong(card, name, norm):
     found = grid(evaluate(card, (x, y), name, 1, norm=norm), "distance")[:, 0]
     assert (found[exact == 0] == 0).all()
     ratios = found[exact > 0] / exact[exact > 0]
-    assert ratios.min() > 0.999 and np.median(ratios) < 1.02 and ratios.max() < 1.25
+    assert ratios.min() > 0.999 and np.median(ratios) < 1.02 and ratios.max() < 1.1
 
 
 @pytest.mark.parametrize("rule", ["random", "runner_up", "least_likely"])

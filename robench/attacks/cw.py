@@ -1,6 +1,6 @@
 """Carlini and Wagner's L2 attack (2017): Adam on the squared distance plus c times the gap.
 
-Each image ends a round when its own objective stalls, and its search when c is pinned down.
+Each image ends a round when its own objective stalls, and its search when rounds stop helping.
 """
 
 import math
@@ -16,10 +16,10 @@ from robench.runtime.rows import Rows, choose, per_row
 from robench.threats.norms import Norm
 
 INSIDE = 0.9  # of tanh's range; nearer its ends, black and white pixels take ages to move
-COOLING = 0.6  # of the learning rate, with each round
-PATIENCE = 5  # steps in which the objective must fall
-PROGRESS = 5e-3  # by this share
-PINNED = 1.3  # the ratio between a c that succeeds and one that fails
+COOLING = 0.5  # of the learning rate, with each stall
+PATIENCE = 8  # steps in which the objective must fall
+PROGRESS = 3e-3  # by this share
+STALLS = 2  # rounds that bring the closest break no closer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,7 @@ class CarliniWagner(Converging):
         images["angle"] = ((2 * clean - 1) * INSIDE).atanh()
         search = {"c": zero + (self.c or 0), "failing": zero, "succeeding": zero + torch.inf}
         round_ = {"round": none, "tick": none, "idle": none, "least": zero + torch.inf}
+        search |= {"stalls": none, "earlier_size": zero + torch.inf}
         return super().init(rows) | images | search | round_ | {"succeeded": none > 0}
 
     def step(self, rows: Rows, seen: Seen) -> Rows:
@@ -48,15 +49,18 @@ class CarliniWagner(Converging):
         c = choose(rows["c"] > 0, rows["c"], guess.clamp(TINY, 1e10))
         downhill = seen.gradient * per_row(c * (shortfall > 0), delta) - 2 * delta
         move, moments = adam(downhill * (1 - (INSIDE * (2 * point - 1)) ** 2), rows, rows["age"])
-        rate = per_row(self.lr * COOLING ** rows["round"], move).to(move.dtype)
+        # Steps that are longer than the whole perturbation would never settle.
+        rate = (rows["best_size"] / delta.shape[1:].numel() ** 0.5).clamp_max(self.lr)
+        rate = per_row(rate * COOLING ** rows["stalls"], move)
         angle = rows["angle"].addcmul(move, rate).clamp_(-math.atanh(INSIDE), math.atanh(INSIDE))
-        search, done = self._searched(rows | {"c": c}, size**2 + c * shortfall, reached)
-        state = self.remember(rows, reached, size) | moments | search | {"angle": angle}
+        state = self.remember(rows, reached, size) | moments | {"angle": angle, "c": c}
+        state |= self._searched(rows | state, size**2 + c * shortfall, reached)
+        done = (state["round"] >= self.searches) | (state["stalls"] >= STALLS)
         point = (angle.tanh() / INSIDE + 1).div_(2).clamp_(0, 1)
         return self.ending_if(done, state, point, rows["age"])
 
-    def _searched(self, rows: Rows, objective: Tensor, reached: Tensor) -> tuple[Rows, Tensor]:
-        """The search for c after one more step, and whether it is over."""
+    def _searched(self, rows: Rows, objective: Tensor, reached: Tensor) -> Rows:
+        """The search for c after one more step."""
         fell = objective < rows["least"] * (1 - PROGRESS)
         tick, idle = rows["tick"] + 1, (rows["idle"] + 1) * ~fell
         over = (idle >= PATIENCE) | (tick >= self.steps // self.searches)
@@ -64,7 +68,10 @@ class CarliniWagner(Converging):
         succeeding = choose(over & succeeded, c, rows["succeeding"])
         failing = choose(over & ~succeeded, c, rows["failing"])
         following = choose(succeeding.isfinite(), (failing + succeeding) / 2, 10 * c)
-        state = {
+        stalled = over & succeeded & (rows["best_size"] > (1 - PROGRESS) * rows["earlier_size"])
+        return {
+            "stalls": rows["stalls"] + stalled,
+            "earlier_size": choose(over, rows["best_size"], rows["earlier_size"]),
             "c": choose(over, following, c),
             "failing": failing,
             "succeeding": succeeding,
@@ -74,7 +81,6 @@ class CarliniWagner(Converging):
             "least": choose(fell, objective, rows["least"]).masked_fill(over, torch.inf),
             "succeeded": succeeded & ~over,
         }
-        return state, (state["round"] >= self.searches) | (succeeding < PINNED * failing)
 
 
 def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:

@@ -9,7 +9,7 @@ from robench.attacks.base import OpenSweep, Plan, Seen
 from robench.attacks.minimal import (
     Converging,
     move_to_plane,
-    nearest_rivals,
+    toward_the_nearest,
     rise_needed,
     to_the_end,
 )
@@ -46,8 +46,7 @@ def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
 
     def run(sweep: OpenSweep, jobs: Rows) -> None:
         if settings["targets"] and sweep.targets is None:
-            nearest = nearest_rivals(sweep, jobs, norm, settings["targets"])
-            sweep.run(attack, jobs | {"rival": nearest}, "deepfool")
+            sweep.run(attack, toward_the_nearest(sweep, jobs, norm, settings["targets"]), "deepfool")
         sweep.run(attack, take(jobs, sweep.closest_class(jobs) < 0), "deepfool")
 
     return to_the_end(run, passes=2 * (5 + settings["targets"]))

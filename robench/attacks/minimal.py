@@ -88,8 +88,8 @@ class Converging(Minimal):
         return state["stride"]
 
 
-def nearest_rivals(sweep: OpenSweep, jobs: Rows, norm: Norm, most: int) -> Tensor:
-    """Of each job's likeliest wrong classes, the one whose linearised boundary is nearest."""
+def toward_the_nearest(sweep: OpenSweep, jobs: Rows, norm: Norm, most: int) -> Rows:
+    """The jobs, each with that of its likeliest rivals whose linearised boundary is nearest."""
 
     def distance_to_boundary(rows: Rows, seen: Seen) -> Tensor:
         move = move_to_plane(norm, rows["clean"], seen.loss, seen.gradient)
@@ -97,8 +97,10 @@ def nearest_rivals(sweep: OpenSweep, jobs: Rows, norm: Norm, most: int) -> Tenso
         return norm.size(move).masked_fill(out_of_range, torch.inf)
 
     pairs, ruler = with_rivals(sweep, jobs, most), Attack(norm=norm, steps=1)
+    if sweep.goal.reject is not None:  # a rival must beat two logits, and one gradient shows one
+        return take(pairs, pairs["rival"] != sweep.goal.reject)
     distances = sweep.measure(ruler, pairs, distance_to_boundary).view(count(jobs), -1)
-    return pairs["rival"].view_as(distances).gather(1, distances.argmin(1, True))[:, 0]
+    return take(pairs, distances.argmin(1) + distances.shape[1] * torch.arange(count(jobs)))
 
 
 def to_the_end(run: Callable[[OpenSweep, Rows], None], passes: int) -> Plan:
@@ -113,8 +115,8 @@ def to_the_nearest_class(attack: Minimal, settings: dict[str, Any], passes: int)
     def run(sweep: OpenSweep, jobs: Rows) -> None:
         sweep.run(attack, jobs, settings["name"])
         if settings["targets"] and sweep.targets is None:
-            nearest = nearest_rivals(sweep, jobs, attack.norm, settings["targets"])
-            missed = nearest != sweep.closest_class(jobs)
-            sweep.run(attack, take(jobs | {"rival": nearest}, missed), settings["name"])
+            aimed = toward_the_nearest(sweep, jobs, attack.norm, settings["targets"])
+            missed = aimed["rival"] != sweep.closest_class(aimed)
+            sweep.run(attack, take(aimed, missed), settings["name"])
 
     return to_the_end(run, passes)
