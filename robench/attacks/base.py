@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from robench.runtime.rows import Rows, per_row
+from robench.threats.goal import Goal
 from robench.threats.losses import Loss, margin
 from robench.threats.norms import Norm
 
@@ -96,6 +97,7 @@ class OpenSweep(Protocol):
     ids: list[str]
     shape: torch.Size  # of one image
     logits: Tensor  # of the clean images
+    goal: Goal
     labels: Tensor
     targets: Tensor | None
 

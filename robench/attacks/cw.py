@@ -67,8 +67,10 @@ class CarliniWagner(Converging):
         succeeded, c = rows["succeeded"] | reached, rows["c"]
         succeeding = choose(over & succeeded, c, rows["succeeding"])
         failing = choose(over & ~succeeded, c, rows["failing"])
-        following = choose(succeeding.isfinite(), (failing + succeeding) / 2, 10 * c)
-        stalled = over & succeeded & (rows["best_size"] > (1 - PROGRESS) * rows["earlier_size"])
+        following = (failing * succeeding).sqrt()
+        following = choose(succeeding.isinf(), 10 * c, choose(failing > 0, following, c / 4))
+        no_closer = rows["best_size"] > (1 - PROGRESS) * rows["earlier_size"]
+        stalled = over & succeeded & (failing > 0) & no_closer
         return {
             "stalls": rows["stalls"] + stalled,
             "earlier_size": choose(over, rows["best_size"], rows["earlier_size"]),
