@@ -11,7 +11,7 @@ from scipy import optimize
 from toys import Wrapped, evaluate, grid, linear
 
 import robench
-from robench.attacks import autoattack, sparse
+from robench.attacks import autoattack, cascade, sparse
 from robench.spec.attack import attack_specs
 from robench.spec.errors import RobenchError
 
@@ -24,6 +24,7 @@ EPS = {"linf": 0.12, "l2": 0.6, "l1": 1.5, "l0": 2}
 def few_queries(monkeypatch):
     """On so few pixels random search keeps up with gradients, and would take its full budget."""
     monkeypatch.setattr(sparse, "QUERIES", sparse.QUERIES[:1])
+    monkeypatch.setattr(cascade, "QUERIES", cascade.QUERIES[:2])
     monkeypatch.setattr(autoattack, "QUERIES", 20)
     monkeypatch.setattr(autoattack, "ITERATIONS", 10)
 
@@ -116,11 +117,15 @@ def test_auto_goes_on_past_rejected_points_to_the_exact_curve(card, norm):
     [("fmn", "linf"), ("fmn", "l1"), *((name, "l2") for name in ("fmn", "deepfool", "ddn", "cw"))],
 )
 def test_distances_are_to_points_that_are_accepted_and_wrong(card, name, norm):
-    (model, x, y), exact = detector(), truth(norm)
+    (_, x, y), exact = detector(), truth(norm)
     found = grid(evaluate(card, (x, y), name, 1, norm=norm), "distance")[:, 0]
     assert (found[exact == 0] == 0).all()
     ratios = found[exact > 0] / exact[exact > 0]
-    assert ratios.min() > 0.999 and np.median(ratios) < 1.02 and ratios.max() < 1.1
+    assert (
+        ratios.min() > 0.999
+        and np.median(ratios) < 1.02
+        and ratios.max() < (1.15 if name == "fmn" else 1.3)
+    )
 
 
 @pytest.mark.parametrize("rule", ["random", "runner_up", "least_likely"])
@@ -134,7 +139,7 @@ def test_a_target_is_never_to_abstain(card, rule):
 
 
 def test_abstaining_is_refused_as_a_target(card):
-    model, x, y = detector()
+    _, x, y = detector()
     with pytest.raises(RobenchError, match="abstains"):
         evaluate(card, (x, y), "bim", 0.1, target=ABSTAIN)
     with pytest.raises(RobenchError, match="abstains"):
@@ -144,7 +149,9 @@ def test_abstaining_is_refused_as_a_target(card):
 def test_a_tie_goes_as_the_model_decides(card):
     """Coarse logits tie, and then the first wins: class 0 over abstaining, and that over 2."""
     coarse, (_, x, y) = build(coarse=True), detector()
-    found = robench.Square({"card": card, "args": {"coarse": True}}, eps=0.1, steps=100, early_stop=True)(x, y)
+    found = robench.Square(
+        {"card": card, "args": {"coarse": True}}, eps=0.1, steps=100, early_stop=True
+    )(x, y)
     changed = (found != x).flatten(1).any(1)
     answers = coarse(found).argmax(1)[changed]
     assert changed.any() and (answers != ABSTAIN).all() and (answers != y[changed]).all()

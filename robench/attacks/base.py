@@ -109,8 +109,10 @@ class OpenSweep(Protocol):
         With `exact`, the search does not use the low-precision copy.
         """
 
-    def measure(self, attack: Attack, jobs: Rows, of: Callable[[Rows, Seen], Tensor]) -> Tensor:
-        """One number for each job, from the gradient at the attack's first point."""
+    def measure(
+        self, attack: Attack, jobs: Rows, rivals: Tensor, of: Callable[[Rows, Seen], Tensor]
+    ) -> Tensor:
+        """A number for each job and each of its `rivals`, from the clean image's gradient."""
 
     def standing(self, jobs: Rows) -> Tensor:
         """Which jobs' images are still unbroken at their radius."""

@@ -9,9 +9,9 @@ from robench.attacks.base import OpenSweep, Plan, Seen
 from robench.attacks.minimal import (
     Converging,
     move_to_plane,
-    toward_the_nearest,
     rise_needed,
     to_the_end,
+    toward_the_nearest,
 )
 from robench.runtime.rows import Rows, choose, per_row, take
 from robench.threats.norms import Norm, total
@@ -46,7 +46,9 @@ def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
 
     def run(sweep: OpenSweep, jobs: Rows) -> None:
         if settings["targets"] and sweep.targets is None:
-            sweep.run(attack, toward_the_nearest(sweep, jobs, norm, settings["targets"]), "deepfool")
+            sweep.run(
+                attack, toward_the_nearest(sweep, jobs, norm, settings["targets"]), "deepfool"
+            )
         sweep.run(attack, take(jobs, sweep.closest_class(jobs) < 0), "deepfool")
 
     return to_the_end(run, passes=2 * (5 + settings["targets"]))

@@ -35,6 +35,8 @@ class Fmn(Minimal):
         radius = choose(seen.adversarial, shrunk, grown).clamp_min(norm.grain)
         radius = radius.minimum(norm.size(clean.maximum(1 - clean)))
         length = cosine(self.first_step, self.first_step / 100, age, self.steps).to(point.dtype)
+        if "rival" in rows:  # steps many times the perturbation's length zigzag across ridges
+            length = length * choose(age > 0, EUCLIDEAN.size(point - clean).clamp_max(1), 1 + size)
         point = self.moved(point, EUCLIDEAN.unit(seen.gradient), length, rows | {"eps": radius})
         return self.ending(state | {"radius": radius}, point, age + 1)
 

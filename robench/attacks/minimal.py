@@ -99,7 +99,8 @@ def toward_the_nearest(sweep: OpenSweep, jobs: Rows, norm: Norm, most: int) -> R
     pairs, ruler = with_rivals(sweep, jobs, most), Attack(norm=norm, steps=1)
     if sweep.goal.reject is not None:  # a rival must beat two logits, and one gradient shows one
         return take(pairs, pairs["rival"] != sweep.goal.reject)
-    distances = sweep.measure(ruler, pairs, distance_to_boundary).view(count(jobs), -1)
+    rivals = pairs["rival"].view(count(jobs), -1)
+    distances = sweep.measure(ruler, jobs, rivals, distance_to_boundary).nan_to_num(torch.inf)
     return take(pairs, distances.argmin(1) + distances.shape[1] * torch.arange(count(jobs)))
 
 
@@ -116,7 +117,9 @@ def to_the_nearest_class(attack: Minimal, settings: dict[str, Any], passes: int)
         sweep.run(attack, jobs, settings["name"])
         if settings["targets"] and sweep.targets is None:
             aimed = toward_the_nearest(sweep, jobs, attack.norm, settings["targets"])
-            missed = aimed["rival"] != sweep.closest_class(aimed)
+            missed = (aimed["rival"] != sweep.closest_class(aimed)) | (
+                sweep.goal.reject is not None
+            )
             sweep.run(attack, take(aimed, missed), settings["name"])
 
     return to_the_end(run, passes)

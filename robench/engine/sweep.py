@@ -216,12 +216,20 @@ class Sweep:
                 "inside the ball and [0,1], or check eps and norm."
             )
 
-    def measure(self, attack: Attack, jobs: Rows, of: Callable[[Rows, Seen], Tensor]) -> Tensor:
-        task = Task(attack, self.engine.search, self.chunk.images)
-        values = self._first_answers(
-            attack, jobs, lambda rows, answer: {"value": of(rows, task.seen(rows, answer))}
-        )
-        return values["value"].cpu()
+    def measure(
+        self, attack: Attack, jobs: Rows, rivals: Tensor, of: Callable[[Rows, Seen], Tensor]
+    ) -> Tensor:
+        search, values = self.engine.search, []
+        task, passes = Task(attack, search, self.chunk.images), search.draws * rivals.shape[1]
+        forward = 1 if search.draws == 1 else passes
+        self.spend(jobs["image"].numpy(), forward * search.forwards, passes)
+        every = self.prepared(jobs, "opening", attack) | {"rivals": rivals.to(self.device)}
+        for rows in batches(every, self.engine.batch_size):
+            clean = self.chunk.images(rows["image"])
+            rows |= {"clean": clean, "point": clean}
+            answers = search.against_each(attack, rows, rows["rivals"])
+            values.append(torch.stack([of(rows, task.seen(rows, one)) for one in answers], 1))
+        return torch.cat(values).cpu()
 
     def standing(self, jobs: Rows) -> Tensor:
         cells = jobs["image"].numpy(), self.grid.column(jobs["eps"].numpy())

@@ -1,6 +1,7 @@
 """Losses and input gradients from a search model."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -58,12 +59,32 @@ class Search:
         finite = seen["logits"].amax(1).isfinite() & peak.isfinite()
         return seen | {"finite": finite, "steep": peak > 0}
 
+    def against_each(self, attack: Attack, rows: Rows, rivals: Tensor) -> Iterator[Rows]:
+        """The gradient toward each column of `rivals`, from one forward pass where that works."""
+        point, shared = rows["point"].detach().requires_grad_(), None
+        if self.draws == 1:
+            with self._arithmetic(), torch.enable_grad():
+                shared = self.logits(point, rows["label"])
+        for rival in rivals.T:
+            aimed, seen = rows | {"rival": rival}, None
+            if shared is not None:
+                # Compiled and checkpointed models may refuse a second backward pass.
+                with suppress(RuntimeError), self._arithmetic(), torch.enable_grad():
+                    seen = self._backward(attack, aimed, point, shared, again=True)
+            shared = shared if seen else None
+            yield seen or self.differentiate(attack, aimed)
+
     def _arithmetic(self) -> AbstractContextManager[None]:
         return float32_as("tf32") if self.tf32 else nullcontext()
 
     def _draw(self, attack: Attack, rows: Rows) -> Rows:
         point = rows["point"].detach().requires_grad_()
         output = self.logits(attack.view(point, rows), rows["label"])
+        return self._backward(attack, rows, point, output)
+
+    def _backward(
+        self, attack: Attack, rows: Rows, point: Tensor, output: Tensor, again: bool = False
+    ) -> Rows:
         logits = output.detach().requires_grad_()
         loss = attack.loss(logits, rows)
         (pull,) = torch.autograd.grad(loss.sum(), logits)
@@ -72,7 +93,7 @@ class Search:
         shrink = LINF.size(pull).clamp_min(1e-30) / self.scale
         if output.requires_grad:
             seed = pull / shrink[:, None]
-            (gradient,) = torch.autograd.grad(output, point, seed, allow_unused=True)
+            (gradient,) = torch.autograd.grad(output, point, seed, again, allow_unused=True)
         scaled = torch.zeros_like(point)
         if gradient is not None:
             torch.mul(gradient, per_row(shrink, gradient), out=scaled)
