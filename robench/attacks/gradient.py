@@ -74,6 +74,7 @@ def _blurred(gradient: Tensor, side: int) -> Tensor:
 
 def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
     own = {key: settings[key] for key in settings.keys() & GradientAttack.__dataclass_fields__}
-    one_step = {"steps": 1, "relative_step": 1.0} if "steps" not in settings else {}
-    attack = GradientAttack(norm=norm, **own | one_step | {"loss": loss_for(settings["loss"])})
+    own |= {} if "steps" in settings else {"steps": 1, "relative_step": 1.0}
+    own["loss"] = loss_for(settings["loss"])
+    attack = GradientAttack(norm=norm, **own)
     return looped(attack, settings, overshoots=attack.relative_step > 0.5)

@@ -64,7 +64,7 @@ class Sweep:
         self.targets, self.logits = rows.get("target"), self.goal.scores(logits, self.labels)
         targets = None if self.targets is None else self.targets.numpy()
         margins = goal_gap(logits, {"label": self.labels}), goal_gap(self.logits, rows)
-        clean = (predicted.numpy(), *(one.numpy() for one in margins))
+        clean = predicted.numpy(), margins[0].numpy(), margins[1].numpy()
         self.grid = VerdictGrid(np.array(radii), self.labels.numpy(), targets, *clean, early_stop)
         self.spend(
             self.everyone.numpy(), passes.numpy() + engine.search.rescaled, bool(self._opening)

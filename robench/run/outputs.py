@@ -69,7 +69,8 @@ def judged(sweep: Sweep, norm: Norm, images: Tensor, eps: float) -> Verdicts:
     sweep.require_valid(join(parts), jobs, norm)
     known = {name: column.cpu().numpy() for name, column in (join(parts) | jobs).items()}
     sweep.spend(known["image"], known["passes"], 0)
-    return Verdicts(*(known[name] for name in Verdicts._fields[:-1]), np.full(len(images), -1))
+    known["step"] = np.full(len(images), -1)
+    return Verdicts(*(known[name] for name in Verdicts._fields))
 
 
 def _with_hits(sweep: Sweep, images: Tensor, jobs: Rows, which: Tensor) -> Tensor:

@@ -49,8 +49,8 @@ def store_skipped(stored: StoredRun, positions: np.ndarray) -> None:
         pd.DataFrame({"eps": stored.manifest.eps}), how="cross"
     )
     unknown = dict.fromkeys(("label", "target", "clean_prediction", "prediction", "step"), -1)
-    unknown |= dict.fromkeys(("clean_margin", "margin"), np.nan)
     nothing = {"correct": False, "success": False, "flagged": False, "distance": np.inf}
+    nothing |= {"clean_margin": np.nan, "margin": np.nan}
     records = cells.assign(stage=SKIPPED, **unknown, **nothing, **dict.fromkeys(PASSES, 0))
     stored.store.add_records(stored.manifest, records[RECORDS.names])
 

@@ -101,7 +101,7 @@ class Runner:
         passes = self.plan.passes * (1 if job.attack["early_stop"] else radii)
         copies = HELD_COPIES + radii * self.hands_on_images
         size = prepared.cost.chunk_size(prepared.batch_size, passes, copies)
-        return ranks.chunks(job.lacking.any(1), size)
+        return ranks.chunks(np.asarray(job.lacking.any(1)), size)
 
     def _consider_compiling(self, seconds_left: float) -> None:
         if self.may_compile and seconds_left > self.prepared.profile.seconds_that_repay_compiling:

@@ -78,6 +78,7 @@ class _Stem(nn.Module):
 def speed_up_stems(network: nn.Module) -> None:
     for parent in list(network.modules()):
         for name, one in parent.named_children():
-            plain = type(one) is nn.Conv2d and one.padding_mode == "zeros"
-            if plain and suits(one.weight, one.stride, one.padding, one.dilation, one.groups):
+            if type(one) is not nn.Conv2d or one.padding_mode != "zeros":
+                continue
+            if suits(one.weight, one.stride, one.padding, one.dilation, one.groups):
                 setattr(parent, name, _Stem(one))
