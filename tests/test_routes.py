@@ -166,6 +166,12 @@ def test_an_honest_network_has_one_route_which_is_its_own_gradient(tail):
     assert route.name == "operators" and torch.equal(found, expected)
 
 
+def test_a_label_that_hides_its_draws_is_put_to_a_vote():
+    net, x, y = fashion(4)
+    (run,) = evaluate(Defended(net, ALL["drawn_label"].forward), (x, y), "auto", 0).runs
+    assert run.manifest.environment["randomised"]
+
+
 def test_the_callable_takes_routes_and_returns_confirmed_breaks():
     net, x, y = fashion(8)
     model = Defended(net, ALL["served"].forward)

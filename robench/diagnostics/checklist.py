@@ -135,7 +135,7 @@ class _Trials:
 
     def _watch(self, attack: dict[str, Any]) -> MaskingWatch:
         plan = plan_for(attack, self.norm, self.prepared.model)
-        return MaskingWatch(self.prepared, plan, attack, self.settings)
+        return MaskingWatch(self.prepared, plan, self.settings)
 
     def _attacked(self, attack: dict[str, Any], *radii: float) -> VerdictGrid:
         plan = plan_for(attack, self.norm, self.prepared.model)

@@ -17,7 +17,6 @@ from robench.diagnostics.routed import VIA, Diagnoses, RoutedSweep, sweep_class
 from robench.engine.chunk import Chunk
 from robench.engine.model_on_data import ModelOnData
 from robench.engine.prepared import PreparedModel
-from robench.engine.sweep import Sweep
 from robench.runtime.generators import seeded
 from robench.runtime.rows import take
 from robench.spec.settings import Settings
@@ -36,20 +35,15 @@ def concluded(checks: Sequence[Check]) -> bool:
 
 
 class MaskingWatch:
-    def __init__(
-        self, prepared: PreparedModel, plan: Plan, attack: dict[str, Any], settings: Settings
-    ) -> None:
+    def __init__(self, prepared: PreparedModel, plan: Plan, settings: Settings) -> None:
         self.prepared, self.adaptive, self.norm = prepared, plan.adaptive, NORMS[settings.norm]
         self.diagnoses = Diagnoses(prepared, self.norm)
         self.sweep_class = sweep_class(self.diagnoses, plan)
 
-    def observe(self, sweep: Sweep) -> None:
-        """The runner's hook. Findings come from the records, which outlast a rank and a kill."""
-
     def findings(
         self, pair: ModelOnData, records: pd.DataFrame, checks: list[Check]
     ) -> dict[str, Any]:
-        """The manifest's `checks` and `masking`, once all its records are stored."""
+        """The manifest's `checks` and `masking`, from the records, as those outlast a kill."""
         if self.prepared.untrained:
             return {"checks": [*checks, replace(_NOT_NEEDED, evidence="The model is untrained.")]}
         if self.adaptive:

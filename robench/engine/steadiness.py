@@ -62,5 +62,8 @@ def _is_random(judge: Judge, model: nn.Module, image: Tensor, cost: Cost) -> boo
     before, first = generator_states(image.device), judge.logits(image)
     held = (value for layer in model.modules() for value in vars(layer).values())
     draws = generator_states(image.device) != before or any(isinstance(v, GENERATORS) for v in held)
+    # A label or a vote hides its draws, until an attack brings the image to the boundary.
+    if draws and (first.equal(first.round()) or len(first.cpu().unique()) < first.numel()):
+        return True
     repeats = REPEATS[1] if draws else int(np.clip(REPEAT_SECONDS / cost.seconds, *REPEATS))
     return any(difference(judge.logits(image), first) > ROUNDING for _ in range(repeats))

@@ -66,13 +66,7 @@ class Sweep:
         margins = goal_gap(logits, {"label": self.labels}), goal_gap(self.logits, rows)
         clean = predicted.numpy(), margins[0].numpy(), margins[1].numpy()
         self.grid = VerdictGrid(np.array(radii), self.labels.numpy(), targets, *clean, early_stop)
-        self.spend(
-            self.everyone.numpy(), passes.numpy() + engine.search.rescaled, bool(self._opening)
-        )
-        if engine.search.rescaled:  # plans compare these with what the search finds
-            parts = batches(self._on_device(rows), engine.batch_size)
-            found = [engine.search.logits(chunk.images(p["image"]), p["label"]) for p in parts]
-            self.logits = torch.cat(found).cpu()
+        self.spend(self.everyone.numpy(), passes.numpy(), bool(self._opening))
 
     def _clean(self, rows: Rows, guide: Attack | None) -> tuple[Tensor, ...]:
         """The judge's logits, predictions and passes on the clean images."""

@@ -46,7 +46,7 @@ class Runner:
         self.target = job.pair.target(settings.target)
         self.hands_on_images = bool(job.export or job.transfers)
         self.wants_examples = settings.gallery and not job.own.store.examples(job.own.manifest)
-        self.watch = MaskingWatch(self.prepared, self.plan, job.attack, settings)
+        self.watch = MaskingWatch(self.prepared, self.plan, settings)
         self.compile_seconds = 0.0
         # On a CPU, fp32 promises the same records after any interruption.
         self.may_compile = self.prepared.profile.launches_kernels or settings.precision != "fp32"
@@ -142,7 +142,6 @@ class Runner:
         sweep.journal = self._journal(positions, radii)
         sweep.after_each_run = lambda: ended(int(sweep.grid.success[:, radii > 0].all(1).sum()))
         sweep.complete(plan)
-        self.watch.observe(sweep)
         if self.hands_on_images:
             self._hand_on(sweep, positions)
         if self.wants_examples:

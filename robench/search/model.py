@@ -23,7 +23,6 @@ class Search:
     model: ModelFn
     name: str
     rounded: bool = False  # whether it computes with fewer digits than float32 has
-    rescaled: bool = False  # whether its logits are on another scale than the model's outputs
     tolerance: float = 0.0  # its typical error in the gap between two logits
     scale: float = 1.0  # lifts float16 gradients clear of underflow
     draws: int = 1  # of a randomised model, to average
@@ -108,11 +107,6 @@ def gradients_fail(answer: Rows) -> bool:
 def on_a_copy(model: ModelFn, layout: torch.memory_format = torch.contiguous_format) -> ModelFn:
     """For code that may write to its input."""
     return lambda images: model(images.clone(memory_format=layout))
-
-
-def in_logs(model: ModelFn) -> ModelFn:
-    """Logits from a model that returns probabilities."""
-    return lambda images: model(images).clamp_min(1e-37).log()
 
 
 def without_gradient(model: ModelFn) -> ModelFn:
