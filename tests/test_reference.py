@@ -15,6 +15,8 @@ SMOOTH = [
 SATURATED = "cifar10_resnet20_standard"
 MODELS = [*SMOOTH, "cifar10_wrn16_1_fgsm", SATURATED, "mnist_fgsm_at", "mnist_pgd_at"]
 EXACT_ARITHMETIC = {"fgsm": 428, "bim": 172}
+SMALL = ("cifar10_resnet4b_at", "mnist_pgd_at")
+BY_COST = [name if name in SMALL else pytest.param(name, marks=pytest.mark.full) for name in MODELS]
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=NO_GPU)]
 
@@ -22,13 +24,14 @@ DEVICES = ["cpu", pytest.param("cuda", marks=NO_GPU)]
 def sweep(shared, name, attack, chosen=slice(None), **settings):
     stored = dict(list(reference(shared, name)[attack["name"]].items())[chosen])
     radii = [radius(text) for text in stored]
-    result = evaluate(card(shared, name), reference_data(shared, name), attack, radii, **settings)
+    data = reference_data(shared, name)
+    result = evaluate(card(shared, name), data, attack, radii, escalate=False, **settings)
     return list(zip(grid(result).T, map(bits, stored.values()), strict=True))
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("attack", ["fgsm", "bim"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", BY_COST)
 def test_textbook_mode_agrees_image_by_image(shared, name, attack, device, request):
     textbook = {"name": attack, "early_stop": False}
     quick = attack == "bim" and device == "cpu" and not request.config.getoption("--full")
@@ -42,12 +45,13 @@ def test_textbook_mode_agrees_image_by_image(shared, name, attack, device, reque
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("attack", ["fgsm", "bim"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", BY_COST)
 def test_fast_path_is_no_weaker(shared, name, attack, device):
     pairs = sweep(shared, name, {"name": attack}, device=device)
     assert max(ours.sum() - theirs.sum() for ours, theirs in pairs) <= 3
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("device", DEVICES)
 def test_auto_matches_autoattack_for_a_fraction_of_its_passes(shared, device):
     excess = {}
@@ -58,11 +62,12 @@ def test_auto_matches_autoattack_for_a_fraction_of_its_passes(shared, device):
         excess[name] = grid(result).sum() - bits(stored["robust"]).sum()
         passes = result.summary[["forward_passes", "backward_passes"]].iloc[0].sum()
         saving = (stored["forward_passes"] + stored["backward_passes"]) / passes
-        assert saving >= (50 if name in SMOOTH else 3), name
+        assert saving >= (75 if name in SMOOTH else 3), name
         assert (result.records["stage"] == "").equals(result.records["correct"])
     assert max(excess.values()) <= 2 and sum(excess.values()) <= 0, excess
 
 
+@pytest.mark.full
 def test_auto_sweep_costs_at_most_twice_one_radius(shared):
     name = "cifar10_wrn16_1_trades"
     one, five = (
@@ -73,6 +78,7 @@ def test_auto_sweep_costs_at_most_twice_one_radius(shared):
     assert cost[1] <= 2 * cost[0] and abs(five["accuracy"][4] - one["accuracy"][0]) < 0.005
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["cifar10_resnet4b_at", "mnist_pgd_at"])
 def test_autoattack_agrees_on_a_subset(shared, name):
     stored, data = reference(shared, name)["autoattack"], reference_data(shared, name, 40)
@@ -80,6 +86,7 @@ def test_autoattack_agrees_on_a_subset(shared, name):
     assert (grid(result)[:, 0] != bits(stored["robust"])[:40]).sum() <= 1
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("device", DEVICES)
 def test_real_photos(shared, hub, device):
     model, data = "timm/resnet18.a1_in1k", {"name": "nips2017", "path": shared / "data/nips2017"}
