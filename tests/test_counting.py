@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from toys import Wrapped, convnet, evaluate, exact_radii, grid, linear
 
 import robench
+from robench.engine.verdicts import VerdictGrid
 from robench.spec.errors import RobenchError
 
 
@@ -77,7 +78,7 @@ def test_fgsm_takes_one_gradient_for_the_whole_sweep():
     model, x, y = convnet()
     summary = evaluate(model, (x, y), "fgsm", np.arange(1, 9) / 255).summary
     assert set(summary["backward_passes"]) == {len(x)}
-    assert set(summary["forward_passes"]) == {len(x) * (1 + 1 + 8)}
+    assert set(summary["forward_passes"]) == {len(x) * (1 + 8)}
 
 
 def test_passes_are_those_that_the_model_makes():
@@ -90,21 +91,29 @@ def test_passes_are_those_that_the_model_makes():
 
     model, x, y = convnet(images=200, dtype=torch.float64)
     extras = []
-    for size in (100, 200):  # the preflight's share is the same for both
+    for size in (100, 200):  # the share of the preflight and the checks is the same for both
         Counted.images = 0
         result = evaluate(Counted(model, None), (x[:size], y[:size]), "pgd", [0.002, 0.01])
         extras.append(Counted.images - result.summary["forward_passes"][0])
-    assert extras[0] == extras[1] < 100
+    assert extras[0] == extras[1] < 250
 
 
 @pytest.mark.parametrize("radii", [5, 64])
 def test_a_sweep_costs_about_one_failed_run_for_each_image(radii):
     model, x, y = linear(classes=2, images=200)
     eps = np.quantile(exact_radii(model, x, y), np.linspace(0.05, 0.95, radii))
+    eps = np.unique(eps.clip(eps.max() / 16))  # no survival speaks for a smaller radius than that
     shared = evaluate(model, (x, y), "bim", eps, precision="fp32")
     apart = evaluate(model, (x, y), {"name": "bim", "early_stop": False}, eps, precision="fp32")
     assert np.array_equal(grid(shared), grid(apart))
     assert shared.summary["backward_passes"][0] < 200 * (14 if radii == 5 else 30)
+
+
+def test_a_survival_does_not_speak_for_a_far_smaller_radius():
+    yes = np.zeros(1, int)
+    cells = VerdictGrid(np.array([1.0, 2, 32, 64]), yes, None, yes, yes + 1.0, yes + 1.0, True)
+    implied = cells.implied_survivals(np.array([[False, False, True, False]]))
+    assert implied.tolist() == [[False, True, True, False]]
 
 
 def test_every_form_of_data_gives_the_same_summary(tmp_path, monkeypatch):

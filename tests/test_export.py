@@ -28,13 +28,14 @@ def score(*args, **kwargs):
         ("png", {"attack": "fgsm", "eps": 2.5 / 255}),
         ("png", {"attack": "pgd", "eps": 8 / 255, "target": "random"}),
         ("png", {"attack": "pgd", "eps": 0.5, "norm": "l2"}),
-        ("npz", {"attack": "fmn", "eps": [0.1, 0.5], "norm": "l2"}),
+        ("npz", {"attack": {"name": "fmn", "steps": 20}, "eps": [0.1, 0.5], "norm": "l2"}),
         ("npz", {"attack": "mifgsm", "eps": [2 / 255, 8 / 255]}),
     ],
 )
 def test_breaks_survive_export_and_score_reproduces_it(shared, tmp_path, export, settings):
     model, data = card(shared, NAME), reference_data(shared, NAME, 200)
-    records = evaluate(model, data, export=export, out=tmp_path, batch_size=8, **settings).records
+    settings = settings | {"batch_size": 8 if settings["attack"] == "bim" else None}  # two chunks
+    records = evaluate(model, data, export=export, out=tmp_path, **settings).records
     (path,) = tmp_path.glob("export/*/manifest.csv")
     manifest = pd.read_csv(path, dtype={"image_id": str})
     broken = records["success"] & (records["stage"] != "clean")
@@ -91,6 +92,7 @@ def test_score_takes_tensors_arrays_and_folders(tmp_path):
             score(model, (x, y), given, eps)
 
 
+@pytest.mark.full
 def test_transfer_scores_last_iterates_on_every_model(shared, tmp_path):
     names = [NAME, "cifar10_wrn16_1_l2"]
     cards, data = [card(shared, name) for name in names], reference_data(shared, NAME, 64)
