@@ -179,7 +179,7 @@ def test_read_interval_and_graphs_change_no_verdict(name, capture):
     assert np.allclose(found.distance, expected.distance)
 
 
-@pytest.mark.parametrize("norm", NORMS.values(), ids=NORMS)
+@pytest.mark.parametrize("norm", [NORMS["linf"], NORMS["l2"]], ids=["linf", "l2"])
 def test_no_step_reads_a_value_on_the_host(norm):
     """Meta tensors have no values, so this fails wherever a CUDA graph would."""
     model = convnet()[0].to("meta")

@@ -1,6 +1,6 @@
 defaults: [shared/common@_here_, _self_]
 name: ddn
-steps: 20
+steps: 15
 gamma: 0.05  # the share by which the first steps change the length
 targets: 9  # classes whose boundary is checked for being nearer
 
