@@ -169,7 +169,9 @@ def test_one_nan_stays_alone_and_is_never_right():
     broken = Wrapped(model, lambda m, x: m(x) / (x.amin((1, 2, 3)) < 0.9)[:, None] * 1)
     broken = Wrapped(broken, lambda m, x: m(x).nan_to_num(posinf=torch.nan, neginf=torch.nan))
     healthy = evaluate(model, (x, y), "bim", 1 / 255, precision="fp32").records
-    records = evaluate(broken, (marked, y), "bim", 1 / 255, precision="fp32").records
+    records = evaluate(
+        broken, (marked, y), "bim", 1 / 255, precision="fp32", escalate=False
+    ).records
     assert records["flagged"].tolist() == [at == 3 for at in range(12)]
     assert not records["correct"][3] and records["clean_prediction"][3] == -1
     assert records["correct"].drop(3).equals(healthy["correct"].drop(3))

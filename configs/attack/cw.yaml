@@ -16,6 +16,7 @@ spec:
   norms: [l2]
   finds_distances: true
   settings:
+    targets: {type: int, ge: 0, le: 10000, says: "a check of the {} likeliest wrong classes for the nearest boundary"}
     steps: {type: int, ge: 1, le: 1000000, says: "at most {} steps a round", says_one: one step a round}
     searches: {type: int, ge: 1, le: 100, says: "at most {} rounds of search for the constant", says_one: a fixed constant}
     c: {type: float, gt: 0, le: 1.0e+10, nullable: true, says: "a first constant of {}"}

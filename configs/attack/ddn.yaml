@@ -13,6 +13,7 @@ spec:
   norms: [l2]
   finds_distances: true
   settings:
+    targets: {type: int, ge: 0, le: 10000, says: "a check of the {} likeliest wrong classes for the nearest boundary"}
     gamma: {type: float, gt: 0, lt: 1, says: "a first change in norm of {}"}
   cites:
     - key: rony2019decoupling

@@ -13,6 +13,7 @@ spec:
   norms: [l2, linf]
   finds_distances: true
   settings:
+    targets: {type: int, ge: 0, le: 10000, says: "a check of the {} likeliest wrong classes for the nearest boundary"}
     steps: {type: int, ge: 1, le: 1000000, says: "at most {} steps", says_one: one step}
     overshoot: {type: float, ge: 0, le: 100, says: "an overshoot of {}"}
   cites:

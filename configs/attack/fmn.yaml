@@ -11,6 +11,8 @@ spec:
   callable: FMN
   norms: [linf, l2, l1, l0]
   finds_distances: true
+  settings:
+    targets: {type: int, ge: 0, le: 10000, says: "a check of the {} likeliest wrong classes for the nearest boundary"}
   cites:
     - key: pintor2021fast
       authors: Maura Pintor, Fabio Roli, Wieland Brendel, Battista Biggio

@@ -11,6 +11,8 @@ spec:
   callable: SigmaZero
   norms: [l0]
   finds_distances: true
+  settings:
+    targets: {type: int, ge: 0, le: 10000, says: "a check of the {} likeliest wrong classes for the nearest boundary"}
   cites:
     - key: cina2025sigma
       authors: Antonio Emanuele Cinà, Francesco Villani, Maura Pintor, Lea Schönherr, Battista Biggio, Marcello Pelillo
