@@ -9,7 +9,7 @@ from exact import distances, sizes
 from toys import Wrapped, convnet, evaluate, grid, linear
 
 import robench
-from robench.attacks import auto, autoattack, sparse
+from robench.attacks import autoattack, cascade, sparse
 from robench.spec.attack import attack_specs
 
 CALLABLES = {
@@ -33,8 +33,9 @@ def short_cascades(monkeypatch):
     """The contract does not depend on the budgets, and the full ones take seconds each."""
     monkeypatch.setattr(autoattack, "ITERATIONS", 6)
     monkeypatch.setattr(autoattack, "QUERIES", 20)
-    monkeypatch.setattr(auto, "QUERIES", ((10, 0.5), (30, 0.4)))
-    monkeypatch.setattr(auto, "LONG_ROUNDS", auto.LONG_ROUNDS[:1])
+    monkeypatch.setattr(cascade, "QUERIES", ((10, 0.5), (30, 0.4)))
+    monkeypatch.setattr(cascade, "LONG_ROUNDS", cascade.LONG_ROUNDS[:1])
+    monkeypatch.setattr(cascade, "AVERAGED_ROUNDS", cascade.AVERAGED_ROUNDS[:1])
     monkeypatch.setattr(sparse, "ROUNDS", sparse.ROUNDS[:2])
     monkeypatch.setattr(sparse, "SECOND_OPINION", sparse.SECOND_OPINION._replace(steps=12))
     monkeypatch.setattr(sparse, "QUERIES", sparse.QUERIES[:1])
@@ -74,7 +75,8 @@ def test_handles_no_survivors_and_no_gradient(name, norm):
     wrong = evaluate(model, (x, (y + 1) % 10), settings(name), EPS[norm], norm=norm)
     assert wrong.summary["accuracy"].tolist() == [0]
     flat = Wrapped(model, lambda model, x: 0 * model(x) + torch.arange(10))
-    result = evaluate(flat, (x, torch.full_like(y, 9)), settings(name), EPS[norm], norm=norm)
+    data = x, torch.full_like(y, 9)
+    result = evaluate(flat, data, settings(name), EPS[norm], norm=norm, escalate=False)
     assert result.summary["accuracy"].tolist() == [1]
     assert "zero or NaN gradients" in result.summary["failed_checks"][0]
 

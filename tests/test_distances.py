@@ -60,6 +60,7 @@ def test_kappa_is_the_lead_of_the_wrong_class():
     assert lead.min() >= 3 and lead.median() < 3.2
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("name", "norm"), LABEL_ONLY)
 def test_labels_alone_lead_to_the_exact_distance(name, norm):
     model, x, y = saturated(2, 6)

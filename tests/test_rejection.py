@@ -16,7 +16,7 @@ from robench.spec.attack import attack_specs
 from robench.spec.errors import RobenchError
 
 ABSTAIN = 1  # among the classes, so that no code may take it to be the last
-SHORT = {"square": 150, "rays": 150, "cgba": 300, "sigma_zero": 40, "fab": 20, "fmn": 40}
+SHORT = {"square": 150, "rays": 150, "cgba": 300, "sigma_zero": 40, "fab": 20, "fmn": 40, "cw": 8}
 EPS = {"linf": 0.12, "l2": 0.6, "l1": 1.5, "l0": 2}
 
 
@@ -112,6 +112,7 @@ def test_auto_goes_on_past_rejected_points_to_the_exact_curve(card, norm):
     assert (correct == (exact[:, None] > radii))[np.abs(exact[:, None] / radii - 1) > 0.02].all()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "norm"),
     [("fmn", "linf"), ("fmn", "l1"), *((name, "l2") for name in ("fmn", "deepfool", "ddn", "cw"))],
