@@ -141,6 +141,20 @@ def test_without_a_route_auto_falls_back_in_full_and_stays_marked(labels_only, m
     assert GRADIENT_TEST in failed_checks(result) and "unreliable" in repr(result)
 
 
+def test_a_head_that_only_seems_to_decide_is_not_trusted(monkeypatch):
+    monkeypatch.setattr(autoattack, "QUERIES", 100)
+    model, x, y = linear(images=4)
+    gallery, labels = x.flatten(1).numpy(), y.numpy()
+
+    def nearest(model, x):
+        model(x)
+        distances = ((x.detach().flatten(1).numpy()[:, None] - gallery) ** 2).sum(2)
+        return functional.one_hot(torch.from_numpy(labels[distances.argmin(1)]), 5).float()
+
+    result = evaluate(Wrapped(model, nearest), (x, y), "auto", 0.03)
+    assert result.records["flagged"].all() and "unreliable" in repr(result)
+
+
 @pytest.mark.full
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_gradient_in_doubt_gets_all_of_autoattack():
@@ -160,7 +174,7 @@ def test_an_honest_network_has_one_route_which_is_its_own_gradient(tail):
     network, x, _ = convnet(images=8)
     model = Wrapped(network.requires_grad_(False), lambda model, x: tail(model(x)))
     offset = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).sign() / 64
-    (route,) = candidate_routes(model, x, (offset, offset / 16), model(x))
+    (route,) = candidate_routes(model, [x], (offset, offset / 16), model(x))
     x.requires_grad_()
     found, expected = (torch.autograd.grad(one(x)[:, 0].sum(), x)[0] for one in (route, model))
     assert route.name == "operators" and torch.equal(found, expected)

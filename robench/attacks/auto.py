@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from robench.attacks import autoattack, sparse
 from robench.attacks.apgd import Annealed
@@ -21,6 +21,7 @@ from robench.threats.losses import cross_entropy
 from robench.threats.norms import Norm
 
 OPENING_STEPS = 5
+FAR = 0.25  # past the boundary, as a share of the mean clean gap to the rivals
 LABEL_ONLY = {"linf": ("rays", Rays), "l2": ("cgba", Cgba)}
 
 
@@ -63,6 +64,8 @@ class RoutedSweep(OpenSweep, Protocol):
     def along(self, way: Any, jobs: Rows) -> AbstractContextManager[None]:
         """Meanwhile, runs and `logits` are those of this way."""
 
+    def mark_untested(self, jobs: Rows) -> None: ...
+
 
 def descent(norm: Norm, steps: int) -> Attack:
     if norm.sparse:
@@ -96,44 +99,53 @@ class _Survivors:
             routes = [route for route in ways.routes if route.has_gradient]
             for route in routes:
                 _run_along(sweep, route, [self.opening], some)
-            if count(some := take(some, sweep.standing(some))):
-                self._pursue(sweep, ways.own, routes, some)
+            if not count(some := take(some, sweep.standing(some))):
+                continue
+            misled = take(some, self._pursue(sweep, ways.own, routes, some))
             if not any(way.trusted for way in (ways.own, *routes)):
-                for way in (*ways.routes[:1], ways.own):
-                    stages = self.protocol if way.has_gradient else ()
-                    _run_along(sweep, way, stages, some)
-                # Scores that are flat or misleading also stop Square, so labels get their turn.
-                queries = self._queries(sweep, with_scores=not ways.own.has_gradient)
-                _run_along(sweep, (*ways.routes, ways.own)[0], queries, some)
+                self._in_full(sweep, [*ways.routes[:1], ways.own], some)
+            elif count(misled):
+                self._in_full(sweep, [ways.own], misled)
+                if not ways.own.trusted:
+                    sweep.mark_untested(take(misled, sweep.standing(misled)))
 
-    def _pursue(self, sweep: RoutedSweep, own: Way, routes: list[Way], jobs: Rows) -> None:
-        """All get the short rounds. The rest of an image's go to the route that came closest."""
+    def _pursue(self, sweep: RoutedSweep, own: Way, routes: list[Way], jobs: Rows) -> Tensor:
+        """All ways get the short rounds, and the rest go to the route that came closest.
+
+        Returns the jobs on which that route is far past the boundary, and the model is not.
+        """
         trusted = [route for route in routes if route.trusted]
         real = [route for route in trusted if route.is_real]
-        cascades = {}
+        cascades, nobody = {}, torch.zeros(count(jobs), dtype=torch.bool)
         for way in [*routes, own] if own.trusted or (own.has_gradient and not real) else routes:
             with sweep.along(way, jobs):
                 cascades[way] = Cascade(self.norm, sweep, jobs, sweep.randomised)
                 cascades[way].short_rounds()
-        own_turn = torch.full((count(jobs),), own.trusted and not real)
-        if leaders := real or trusted[:1]:
-            gaps = torch.stack([cascades[route].gap.amin(1) for route in leaders])
-            for place, route in enumerate(leaders):
-                with sweep.along(route, jobs):
-                    cascades[route].long_rounds(
-                        gaps.argmin(0) == place, route.is_curved and bool(real)
-                    )
-                    if real:
-                        cascades[route].queries(gaps.argmin(0) == place, on_a_route=True)
-            if not real:  # where another network fell and the model did not, that says nothing
-                own_turn |= gaps[0] < 0
-        for way in cascades if not (trusted or own.trusted) else ():
-            with sweep.along(way, jobs):
-                cascades[way].averaged_rounds(~own_turn)
+                if not (trusted or own.trusted):
+                    cascades[way].averaged_rounds(~nobody)
+        leaders, misled = real or trusted[:1], nobody
+        gaps = [cascades[route].gap.amin(1) for route in leaders]
+        for place, route in enumerate(leaders):
+            cascade, closest = cascades[route], torch.stack(gaps).argmin(0) == place
+            with sweep.along(route, jobs):
+                cascade.long_rounds(closest, route.is_curved and route.is_real)
+                cascade.queries(closest & route.is_real, on_a_route=True)
+            misled = misled | (closest & (cascade.gap.amin(1) < -FAR * cascade.clean.mean(1)))
+        # A route that skips operators speaks for another network, so its breaks may not carry over.
+        own_turn = nobody if real else nobody | own.trusted | (gaps[0] < 0 if gaps else False)
         if own_turn.any():
             cascade = cascades.get(own) or Cascade(self.norm, sweep, jobs, sweep.randomised)
             cascade.long_rounds(own_turn, own.is_curved)
             cascade.queries(own_turn)
+        return misled & sweep.standing(jobs)
+
+    def _in_full(self, sweep: RoutedSweep, ways: list[Way], jobs: Rows) -> None:
+        """The last of the `ways` is the model's own."""
+        for way in ways:
+            _run_along(sweep, way, self.protocol if way.has_gradient else (), jobs)
+        # Scores that are flat or misleading also stop Square, so labels get their turn.
+        queries = self._queries(sweep, with_scores=not ways[-1].has_gradient)
+        _run_along(sweep, ways[0], queries, jobs)
 
     def _queries(self, sweep: RoutedSweep, with_scores: bool) -> list[Stage]:
         """`with_scores` where the protocol, which has Square, could not run."""
@@ -148,10 +160,11 @@ class _Survivors:
 class _SparseSurvivors(_Survivors):
     """Here `protocol` is the sparse cascade."""
 
-    def _pursue(self, sweep: RoutedSweep, own: Way, routes: list[Way], jobs: Rows) -> None:
+    def _pursue(self, sweep: RoutedSweep, own: Way, routes: list[Way], jobs: Rows) -> Tensor:
         for way in (*routes, own):
             if way.trusted:
                 _run_along(sweep, way, self.protocol, jobs)
+        return torch.zeros(count(jobs), dtype=torch.bool)
 
     def _queries(self, sweep: RoutedSweep, with_scores: bool) -> list[Stage]:
         search = sparse.PixelSearch(norm=self.norm, steps=autoattack.QUERIES)

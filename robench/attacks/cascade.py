@@ -45,6 +45,8 @@ LONG_ROUNDS = (
     Round(200, 0.5, 2.0, 0.0, 0.0),
     *[Round(100, 2.0, 2.0, 0.0, 0.0), Round(200, 1.0, 1.5, 0.0, 0.0)] * 3,
 )
+# A near miss may lie beside a slightly deeper basin: restarts, their steps, and the gap in reach.
+RESTARTS = (12, 20, 0.01)
 # Where the loss is curved, short runs rank the classes badly. Steps, and the gap that is in reach
 # as a share of the margin closed: first by the image's nearest class for them all, then by each.
 AVERAGED_ROUNDS = ((20, 0.3), (200, 0.2), (200, 0.06), (500, 0.03))
@@ -85,10 +87,17 @@ class Cascade:
             self._climb(round_, self._in_reach(round_) & ~(self.rough[:, None] & last), number)
 
     def long_rounds(self, chosen: Tensor, curved: bool) -> None:
+        if self.randomised:  # its gaps are too noisy to spend by
+            return
+        restarts, steps, slack = RESTARTS
+        attack = Annealed(norm=self.norm, steps=steps, first_step=1)
+        for number in range(restarts):
+            near = (self.gap.abs() < slack * (self.clean - self.gap)) & chosen[:, None]
+            self.gap = self.gap.fmin(self._reached(attack, near, "restart", number, exact=False))
         for number, round_ in enumerate(LONG_ROUNDS, len(ROUNDS)):
             rough = (self.rough & chosen)[:, None]
             self._climb(round_, self._in_reach(round_) & rough, number, exact=True)
-        if curved and not self.randomised:
+        if curved:
             self.averaged_rounds(chosen)
 
     def averaged_rounds(self, chosen: Tensor) -> None:

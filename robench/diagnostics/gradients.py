@@ -103,7 +103,7 @@ class _Test:
     def __init__(self, prepared: PreparedModel, chunk: Chunk, scale: float, effort: Effort) -> None:
         self.prepared, self.passes = prepared, 0
         self.images, self.labels = chunk.images(slice(None)), chunk.labels.to(prepared.device)
-        self.surveyed = min(effort.surveyed, len(self.images))
+        self.surveyed = min(effort.surveyed, len(self.images), prepared.judge.sizes.most)
         moves = min(effort.moves * effort.images // len(self.images), 8)
         keys = [noise.derive(chunk.keys, f"move/{one}").to(prepared.device) for one in range(moves)]
         self.moves = [scale * _move(one, self.images, BLOCK) for one in keys]
@@ -134,7 +134,8 @@ class _Test:
         offsets = self.moves[0][: self.surveyed], self.finer_moves[0][: self.surveyed]
         known = [("", own["gradient"])]
         self.passes += len(self.images) + 6 * self.surveyed
-        for route in candidate_routes(self.prepared.model, self.images, offsets, own["logits"]):
+        parts = self.images.split(self.prepared.judge.sizes.most)
+        for route in candidate_routes(self.prepared.model, parts, offsets, own["logits"]):
             faithful = route.is_real and not route.head
             search = self.prepared.fitted(Search(route, route.name, faithful=faithful))
             answer = self._answer(search)

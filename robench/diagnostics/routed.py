@@ -79,6 +79,9 @@ class RoutedSweep(Sweep):
         finally:
             (self.engine, self.logits), self._via = own, ""
 
+    def mark_untested(self, jobs: Rows) -> None:
+        self.grid.flagged[jobs["image"].numpy(), self.grid.column(jobs["eps"].numpy())] = True
+
     def execute(
         self, task: Task, jobs: Rows, stage: str, restart: int = 0
     ) -> tuple[Tensor, dict[int, Tensor]]:

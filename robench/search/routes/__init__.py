@@ -3,7 +3,7 @@
 They follow from what its operators do to real images, and never from a layer's or a defence's name.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -90,14 +90,14 @@ class _Bridged(HeadStream):
 
 
 def candidate_routes(
-    model: nn.Module, images: Tensor, offsets: tuple[Tensor, Tensor], outputs: Tensor
+    model: nn.Module, batches: Sequence[Tensor], offsets: tuple[Tensor, Tensor], outputs: Tensor
 ) -> Iterator[Route]:
     """`offsets` move the first few images, which are surveyed, by eps and by far less.
 
     The first route has no bridges. On an honest model it is the only one, and changes nothing.
     """
-    names, classes, few = layer_names(model), outputs.shape[1], images[: len(offsets[0])]
-    members = members_of(model, names, images, classes)
+    names, classes, few = layer_names(model), outputs.shape[1], batches[0][: len(offsets[0])]
+    members = members_of(model, names, batches, classes)
     heads = [""]
     if members:
         heads = ["logits"] if members.count == 1 else ["members", "soft-vote"]

@@ -1,7 +1,7 @@
 """The logits as the networks give them, before whatever is done to them afterwards."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -59,58 +59,67 @@ class Members:
 
 
 def members_of(
-    model: ModelFn, names: Mapping[int, str], images: Tensor, classes: int
+    model: ModelFn, names: Mapping[int, str], batches: Sequence[Tensor], classes: int
 ) -> Members | None:
     """None if the output is as good as the heads, or if they do not tell its class."""
-    stream = _LooseHeads(names, len(images), classes)
-    with seeded(0, images.device), torch.enable_grad():
-        output = stream.run(model, images)
-        if not stream.heads:
-            return None
+    passes = [_LooseHeads(names, len(images), classes) for images in batches]
+    for stream, images in zip(passes, batches, strict=True):
+        stream.follow(model, images)
+    heads = [head for head in passes[0].heads if all(head in one.heads for one in passes)]
+    if not heads:
+        return None
+    predicted = torch.cat([one.output for one in passes]).argmax(1)
 
-        def agreement(scores: Tensor, interleaved: bool) -> float:
-            predicted = _by_copy(scores, len(images), interleaved).mean(0).argmax(1)
-            return float((predicted == output.argmax(1)).float().mean())
+    def joined(tables: str, head: Head, interleaved: bool) -> Tensor:
+        parts = [_by_copy(getattr(one, tables)[head], one.rows, interleaved) for one in passes]
+        return torch.cat(parts, 1)
 
-        heads = stream.heads
-        order = max((False, True), key=lambda one: sum(agreement(z, one) for z in heads.values()))
-        shares = {head: agreement(scores, order) for head, scores in heads.items()}
-        if max(shares.values()) < LEAST_AGREEMENT or _is_affine(output, stream, order):
-            return None
+    def agreement(head: Head, interleaved: bool) -> float:
+        own = joined("heads", head, interleaved).mean(0).argmax(1)
+        return float((own == predicted).float().mean())
+
+    order = max((False, True), key=lambda one: sum(agreement(head, one) for head in heads))
+    shares = {head: agreement(head, order) for head in heads}
+    scores, pulls = (
+        torch.cat([joined(one, h, order) for h in heads]) for one in ("heads", "pulls")
+    )
+    mixed = torch.cat([one.mixed for one in passes])
+    if max(shares.values()) < LEAST_AGREEMENT or _is_affine(mixed, scores, pulls):
+        return None
     odd = frozenset(head for head in heads if shares[head] < max(shares.values()) - ODD_ONE_OUT)
-    count = sum(len(scores) for head, scores in heads.items() if head not in odd) // len(images)
+    count = sum(len(joined("heads", head, order)) for head in heads if head not in odd)
     return Members(frozenset(layer for layer, _ in heads), odd, order, count)
 
 
 class _LooseHeads(HeadStream):
     """Cuts each head loose, to follow the gradient from the output back to it."""
 
-    def __init__(self, names: Mapping[int, str], rows: int, classes: int) -> None:
-        super().__init__(names, rows, classes)
-        self.leaves: dict[Head, Tensor] = {}
+    def follow(self, model: ModelFn, images: Tensor) -> None:
+        self._leaves: dict[Head, Tensor] = {}
+        with seeded(0, images.device), torch.enable_grad():
+            output = self.run(model, images)
+            # Weights that sum to zero see only differences between classes.
+            weights = torch.arange(output.shape[1], device=output.device).to(output.dtype).sin()
+            mixed = (output * (weights - weights.mean())).sum(1)
+            leaves = [self._leaves[head] for head in self.heads]
+            pulls = [torch.zeros_like(leaf) for leaf in leaves]
+            if leaves and mixed.requires_grad:
+                pulls = list(torch.autograd.grad(mixed.sum(), leaves, materialize_grads=True))
+        self.output, self.mixed = output.detach(), mixed.detach()
+        self.pulls = dict(zip(self.heads, pulls, strict=True))
 
     def kept(self, head: Head, tensor: Tensor) -> Tensor:
-        self.leaves[head] = torch.zeros_like(tensor, requires_grad=True)
-        self.set_shadow(tensor, tied(tensor, self.leaves[head]))
+        self._leaves[head] = torch.zeros_like(tensor, requires_grad=True)
+        self.set_shadow(tensor, tied(tensor, self._leaves[head]))
         return tensor.clone()
 
 
-def _is_affine(output: Tensor, stream: _LooseHeads, interleaved: bool) -> bool:
-    """As after a temperature, a mean or a log-softmax: then differences between classes are."""
-    if not output.requires_grad:
-        return False
-    weights = torch.arange(output.shape[1], device=output.device).to(output.dtype).sin()
-    weights = weights - weights.mean()
-    mixed = (output * weights).sum(1)
-    leaves = [stream.leaves[head] for head in stream.heads]
-    pulls = torch.autograd.grad(mixed.sum(), leaves, materialize_grads=True)
-    rest, size = mixed.detach(), torch.zeros_like(mixed)
-    for pull, scores in zip(pulls, stream.heads.values(), strict=True):
-        terms = _by_copy(pull[:1] * scores, len(output), interleaved)
-        rest, size = rest - terms.sum((0, 2)), size + terms.square().sum((0, 2))
-        if (pull - pull[:1]).abs().max() > 1e-3 * pull.abs().max():
-            return False
-    return bool((rest - rest[0]).abs().max() < 1e-2 * size.max().sqrt())
+def _is_affine(mixed: Tensor, scores: Tensor, pulls: Tensor) -> bool:
+    """As after a temperature, a mean or a log-softmax: one slope serves all images."""
+    terms = pulls[:, :1] * scores
+    rest = mixed - terms.sum((0, 2))
+    same_slope = (pulls - pulls[:, :1]).abs().max() <= 1e-3 * pulls.abs().max()
+    return bool(same_slope & ((rest - rest[0]).abs().max() < 1e-2 * terms.abs().max()))
 
 
 def _by_copy(scores: Tensor, rows: int, interleaved: bool) -> Tensor:

@@ -58,7 +58,8 @@ class Stream(TorchFunctionMode):
             with torch.no_grad(), self:
                 output = model(given)
             self._offer([output], "output", ("", 0, 0))
-        return self.shadow(output)
+        output, self._met, self._shadows = self.shadow(output), {}, {}
+        return output
 
     def meet(self, site: Site, tensor: Tensor) -> None:
         pass
