@@ -198,7 +198,7 @@ from defences import DEFENCES, Defended, fashion
 from simulated_device import simulated_cuda
 import robench
 with simulated_cuda():
-    for name in ("k_winners", "colour_jpeg", "majority"):
+    for name in ("rounded_activations", "colour_jpeg", "majority"):
         net, x, y = fashion(6)
         model = Defended(net, DEFENCES[name].forward)
         run = robench.evaluate(model, (x, y), "auto", 0.15, device="cuda", progress=False).runs[0]
