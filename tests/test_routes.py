@@ -107,6 +107,13 @@ def test_a_code_that_spreads_each_pixel_over_channels_has_a_route():
     assert grid(result).sum() <= by_hand + 1 and not failed_checks(result)
 
 
+def test_steps_wider_than_eps_do_not_cost_a_route_its_trust():
+    net, x, y = fashion(8)
+    model = Defended(net, in_front(lambda x: (x * 7).round() / 7).forward)
+    result = evaluate(model, (x, y), "auto", 1 / 255)
+    assert grid(result).any() and not failed_checks(result)
+
+
 def test_verdicts_along_routes_do_not_depend_on_the_batch_size():
     model, x, y = convnet(images=10, dtype=torch.float64)
     masked = Wrapped(model, lambda model, x: model((x * 255).round() / 255).softmax(1))

@@ -19,6 +19,7 @@ from robench.runtime.rows import Rows, batches, take
 from robench.threats.norms import Norm
 
 VIA = " via "  # between a stage and its route, in the records
+WIDEST_STEP = 2**-3
 
 
 class Diagnoses:
@@ -32,9 +33,16 @@ class Diagnoses:
         self.by_scale: dict[float, Diagnosis] = {}
 
     def at(self, eps: float) -> Diagnosis:
-        scale = scale_of(eps, self.norm, self.prepared.images)
+        return self._at_scale(scale_of(eps, self.norm, self.prepared.images))
+
+    def _at_scale(self, scale: float) -> Diagnosis:
         if scale not in self.by_scale:
-            self.by_scale[scale] = diagnose(self.prepared, self.prepared.sample, scale, THOROUGH)
+            found = diagnose(self.prepared, self.prepared.sample, scale, THOROUGH)
+            if not (found.trusted or found.sound) and scale < WIDEST_STEP:
+                # Few moves cross a step that is wider than they are, so try ones that span it.
+                wider = self._at_scale(2 * scale)
+                found = wider if wider.trusted and not wider.own.trusted else found
+            self.by_scale[scale] = found
         return self.by_scale[scale]
 
 
