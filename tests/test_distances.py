@@ -139,7 +139,7 @@ def test_distances_are_adv_libs_or_less(shared, name, theirs, options, monkeypat
     model = load_model(card(shared, "cifar10_resnet4b_at"))
     images = open_images(reference_data(shared, "cifar10", 40), model.preprocessing, None, 0)
     x, y = images.read(range(40)).pixels / 255, torch.from_numpy(images.labels)
-    ours = grid(evaluate(model, (x, y), name, 1, norm="l2"), "distance")[:, 0]
+    ours = grid(evaluate(model.module, (x, y), name, 1, norm="l2"), "distance")[:, 0]
     x, y = x[ours > 0], y[ours > 0]
     found = getattr(attacks, theirs)(model.module, x, y, **options).detach()
     assert np.median(ours[ours > 0] / sizes(found - x, "l2").numpy()) < 1.02
