@@ -12,6 +12,7 @@ from exact import distances, saturated, sizes
 from toys import Wrapped, card, convnet, evaluate, grid, reference_data
 
 import robench
+from robench import torchattacks
 from robench.attacks import apgd_l1, cgba, cw, ddn, deepfool, fab, fmn, rays, sigma_zero, sparse
 from robench.data import open_images
 from robench.engine import loop, steps
@@ -51,6 +52,12 @@ def test_callables_return_the_closest_break_and_reach_targets(name):
     assert (model(found).argmax(1) != y).all()
     assert np.median(sizes(found - x, "l2").numpy() / distances(model, x, y, "l2")) < 1.02
     assert torch.equal(model(attack(x, y, (y + 2) % 5)).argmax(1), (y + 2) % 5)
+
+
+def test_the_callable_searches_for_its_constant_unless_it_stands_in_for_torchattacks():
+    model = saturated(2, 1)[0]
+    own, theirs = robench.CW(model), torchattacks.CW(model)
+    assert (own.c, own.searches, theirs.c, theirs.searches, theirs.steps) == (None, 9, 1, 1, 50)
 
 
 def test_kappa_is_the_lead_of_the_wrong_class():

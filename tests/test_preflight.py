@@ -60,7 +60,7 @@ def test_a_bad_last_model_stops_the_run_before_the_first_is_attacked(tmp_path):
     model, x, y = convnet()
     for bad, said in [
         (convnet(shape=(1, 12, 12))[0][1:], "fails on images of 3x12x12"),
-        (Wrapped(model, lambda model, x: model(x)[:, :1]), "two classes or more"),
+        (Wrapped(model, lambda model, x: model(x)[..., None]), "two classes or more"),
         (Wrapped(model, lambda model, x: model(x) * np.nan), "no finite"),
         (Wrapped(model, lambda model, x: model(x).detach()), "No gradient flows"),
     ]:

@@ -29,12 +29,13 @@ class Signature:
     takes: Mapping[str, Any] = field(default_factory=dict)
     also: Mapping[str, Any] = field(default_factory=dict)
     sets: Mapping[str, Any] = field(default_factory=dict)
+    their_sets: Mapping[str, Any] = field(default_factory=dict)  # under torchattacks' defaults only
     own_defaults: bool = False
     keeps_breaks: bool = False
 
     def as_in_torchattacks(self) -> "Signature":
         stops = {"early_stop": True} if self.keeps_breaks else {}
-        return replace(self, own_defaults=False, sets={**self.sets, **stops})
+        return replace(self, own_defaults=False, sets={**self.sets, **self.their_sets, **stops})
 
     def named(self, values: Sequence[Any]) -> dict[str, Any]:
         """Arguments given by position. A number where torchattacks has the norm is eps."""

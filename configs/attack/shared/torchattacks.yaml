@@ -84,6 +84,10 @@ classes:
     attacks: [autoattack]
     own_defaults: true
     takes: {norm: Linf, eps: 8/255, version: standard, n_classes: 10, seed: null, verbose: false}
-  CW: {attacks: [cw], takes: {c: 1, kappa: 0, steps: 50, lr: 0.01}, sets: {searches: 1}}
+  CW:
+    attacks: [cw]
+    own_defaults: true
+    takes: {c: 1, kappa: 0, steps: 50, lr: 0.01}
+    their_sets: {searches: 1}
   DeepFool: {attacks: [deepfool], takes: {steps: 50, overshoot: 0.02}, sets: {norm: l2}}
   FMN: {attacks: [fmn], own_defaults: true, takes: {eps: 8/255}}  # not theirs; it keeps its ball
