@@ -109,7 +109,10 @@ class MaskingWatch:
         eps = float(max(doubted or masked or radii))
         shown = found[eps]
         failed = bool(doubted or len(routed) or not shown.sound)
-        check = verdict(GRADIENT_TEST, failed, findings.evidence(shown), GIVE_SURROGATE)
+        evidence = findings.evidence(shown)
+        if fallen := routed["image_hash"].nunique():
+            evidence += f" Of the images that withstood it, {fallen:,} fell along another route."
+        check = verdict(GRADIENT_TEST, failed, evidence, GIVE_SURROGATE)
         checks = [*checks, replace(check, eps=eps, images=shown.images)]
         said = findings.where(shown) * failed + findings.broken_by(routed)
         if doubted:
