@@ -65,6 +65,7 @@ def test_networks_that_look_alike_keep_their_own_records(hide, calls, tmp_path):
     (first, x, y), (second, _, _) = linear(images=12), linear(seed=1)
     models = {"a": hide(first), "b": hide(second)}
     settings = {"data": (x, y), "attack": {"name": "square", "steps": 3}, "preflight": False}
+    settings |= {"escalate": False}
     for asked in [models] if calls == 1 else [{name: models[name]} for name in models]:
         evaluate(asked, out=tmp_path, **settings)
     shown = {one.manifest.model["name"]: one for one in load_runs([tmp_path])}
