@@ -51,6 +51,7 @@ ALL = DEFENCES | {
     "counter_step": Defence(counter_step, (bare,)),
     "image_by_image": in_front(lambda x: torch.stack([(one * 15).round() / 15 for one in x])),
 }
+del ALL["pruned_at_random"]  # it takes a minute, and is left to scripts/unmasking.py
 QUICK = {
     *("k_winners", "colour_jpeg", "mirrored_backward", "majority", "noisy_bits", "served"),
     *("ripple", "nan_at_black", "decoy_branch", "sawtooth", "counter_step", "image_by_image"),
