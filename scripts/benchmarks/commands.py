@@ -97,7 +97,7 @@ def ranks(folder: Path, device: str) -> Iterator[str]:
     job += [
         "attack.early_stop=false",
         "eps=2",
-        "dataset.limit=64",
+        "dataset.limit=48",
         f"device={device}",
     ]
     torchrun = [

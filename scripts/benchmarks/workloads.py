@@ -13,14 +13,14 @@ MNIST = {"name": "mnist", "path": str(SHARED / "data/mnist")}
 GRADIENT_PEERS = ("torchattacks", "foolbox", "adv-lib")
 # With the images that robench and a peer take on a CPU.
 HEADLINE = {
-    "resnet50.a1_in1k": (300, 16),
-    "vit_tiny_patch16_224.augreg_in21k_ft_in1k": (500, 16),
+    "resnet50.a1_in1k": (200, 8),
+    "vit_tiny_patch16_224.augreg_in21k_ft_in1k": (400, 16),
     "mobilenetv3_small_100.lamb_in1k": (500, 64),
     "efficientnet_b0.ra_in1k": (500, 16),
     "convnext_atto.d2_in1k": (500, 16),
     "regnety_002.pycls_in1k": (500, 32),
 }
-HELD_OUT = {"densenet121.ra_in1k": (200, 8), "swin_tiny_patch4_window7_224.ms_in1k": (200, 8)}
+HELD_OUT = {"densenet121.ra_in1k": (160, 8), "swin_tiny_patch4_window7_224.ms_in1k": (120, 4)}
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,9 @@ def workloads(gpu: bool, half: bool, quick: bool = False) -> dict[str, Workload]
         "bundled": Workload("fashion_standard", {"name": "sample"}, 1000, 256, (1, 2, 4, 8, 16)),
         "cifar_bim": Workload(wide, CIFAR, 1000, 128, (1, 2, 4, 5, 8)),
         "fgsm": Workload(resnet, PHOTOS, 100, 32, (*range(1, 9),), "fgsm", 1),
-        "targeted": Workload(resnet, NIPS, 100, 8, (1, 2, 5), "bim", 25, targeted=True),
+        "targeted": Workload(resnet, NIPS, 64, 8, (1, 2, 5), "bim", 25, targeted=True),
         "step_resnet18": step("resnet18", images=16, peer_images=8, side=224),
-        "auto": original(wide, CIFAR, 1000, 32, (8,), attack="auto", steps=0, queries=0),
+        "auto": original(wide, CIFAR, 1000, 24, (8,), attack="auto", steps=0, queries=0),
         "autoattack_cifar": original(card("cifar10_resnet4b_at"), CIFAR, 100, 100, (2,)),
         "autoattack_mnist": original(card("mnist_pgd_at"), MNIST, 100, 100, (76.5,)),
     }
