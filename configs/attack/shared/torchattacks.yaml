@@ -18,6 +18,7 @@ names:
 # takes: the arguments in order, with their defaults. One that has no setting here must keep its
 #   default, or have the value under `also`.
 # sets: settings that make the attack this class.
+# their_sets: the same, only where it has torchattacks' defaults.
 # own_defaults: at the top level, `robench.NAME` keeps the defaults of the attack's own file.
 # keeps_breaks: the class returns a break whenever it has met one, and not just its last iterate.
 classes:
