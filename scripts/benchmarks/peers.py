@@ -81,6 +81,7 @@ def fastest_setup(
     sizes = [
         size for size in (sizes if device == "cpu" else [16 * s for s in sizes]) if size <= len(x)
     ]
+    sizes = sizes or [len(x)]
 
     def seconds_each(setup: dict[str, Any], steps: int = 1) -> float:
         peer = setup["peer"].replace("pyautoattack", "torchattacks")

@@ -26,9 +26,10 @@ def least_passes(work: Workload, records: pd.DataFrame) -> list[float]:
     """
     radii = len(work.levels)
     success, steps = (records[name].to_numpy().reshape(-1, radii) for name in ("success", "step"))
-    if work.side or work.attack == "fgsm":  # no early stop
-        return [1 + radii * work.steps, 1 + radii * (work.steps - 1)]
     attacked = records["stage"].to_numpy()[::radii] != "clean" if not work.targeted else True
+    if work.side or work.attack == "fgsm":  # no early stop
+        share = np.mean(attacked)
+        return [1 + share * radii * work.steps, share * (1 + radii * (work.steps - 1))]
     falls, survives = success.any(1) & attacked, ~success.all(1)
     to_break = np.maximum(steps[np.arange(len(steps)), success.argmax(1)], 1) * falls
     both = to_break + work.steps * survives
