@@ -48,9 +48,13 @@ def subcommands(folder: Path, device: str) -> Iterator[str]:
     small, large = ["model=fashion_robust", "eps=8"], ["model=timm/resnet18.a1_in1k", "eps=1"]
     small.append(f"device={device}")
     large.append(f"device={device}")
-    yield line("`show`, 28x28, bundled model", [*ROBENCH, "show", *small], folder)
+    yield line(
+        "`show`, 28x28, bundled model",
+        [*ROBENCH, "show", *small, "dataset=sample", "image=7"],
+        folder,
+    )
     yield line("`show`, 224x224, ResNet-18", [*ROBENCH, "show", *large], folder)
-    for images in (16, 256):
+    for images in (16, 128):
         command = [*ROBENCH, "check", *small, f"dataset.limit={images}"]
         yield line(f"`check`, {images} images, bundled model", command, folder)
     with np.load(Path(__file__).parents[2] / "robench/bundled/fashion_mnist_sample.npz") as file:
