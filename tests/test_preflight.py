@@ -74,6 +74,7 @@ def test_the_accuracy_test_can_be_waived():
     assert evaluate(model, (x, (y + 3) % 10), preflight=False).summary["accuracy"][0] == 0
 
 
+@pytest.mark.full
 def test_every_layout_gives_the_same_verdicts(shared, tmp_path):
     table = pd.read_csv(shared / "data/nips2017/images.csv")[:24]
     photos = [shared / f"data/nips2017/images/{name}.jpg" for name in table["ImageId"]]

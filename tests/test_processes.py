@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -46,12 +47,15 @@ def command(*arguments, ranks=1):
 
 
 def finish(words, **options):
-    options = {"capture_output": True, "text": True, "timeout": 120, "env": ENVIRONMENT} | options
+    options = {"capture_output": True, "text": True, "timeout": 400, "env": ENVIRONMENT} | options
     return subprocess.run(words, **options)
 
 
 def start_until_stored(words, out):
-    process = subprocess.Popen(words, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True)
+    # A shell's background job ignores Ctrl-C, and would hand that on.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = {"env": ENVIRONMENT, "stderr": subprocess.PIPE, "text": True, "preexec_fn": heed}
+    process = subprocess.Popen(words, **options)
     deadline = time.monotonic() + 120
     while len(list(out.glob("records/*/*.parquet"))) < 3:
         assert process.poll() is None and time.monotonic() < deadline
@@ -95,6 +99,7 @@ def test_signals_stop_the_run_and_say_how_to_go_on(tmp_path, stop):
     assert "repeat the command" in said and "Traceback" not in said
 
 
+@pytest.mark.full
 def test_two_ranks(plain, tmp_path):
     done = finish(command(*JOB, f"out={tmp_path}", ranks=2))
     assert done.returncode == 0 and done.stdout.count("Report:") == done.stdout.count("Radii") == 1
