@@ -5,7 +5,8 @@ cd "$(dirname "$0")/.."
 source scripts/venv.sh
 install_once dev -e '.[dev]'
 # The peers that tests compare against. torchattacks pins an old `requests`.
-install_once peers --no-deps torchattacks adv-lib
+install_once peers --no-deps torchattacks adv-lib pyautoattack
+install_once foolbox foolbox
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .
 .venv/bin/mypy
