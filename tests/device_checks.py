@@ -54,7 +54,9 @@ def test_every_attack_gives_the_verdicts_of_the_cpu(gpu, name, norm, monkeypatch
     assert not [path for path in environment(found)["refused"] if "graph" in path]
 
 
-@pytest.mark.parametrize("command", ["eps=8 export=png transfer=true", "check eps=8", "show eps=8"])
+@pytest.mark.parametrize(
+    "command", ["eps=8 export=png transfer=true", "check eps=8", "show dataset=sample image=7"]
+)
 def test_every_command_runs(gpu, command, tmp_path, capsys):
     common = ["device=cuda", "batch_size=16", f"out={tmp_path}", "attack.steps=3"]
     common += ["model=fashion_standard"] * ("transfer" not in command)
