@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from toys import Wrapped, convnet, evaluate, grid
+from toys import Wrapped, convnet, evaluate, exact_radii, grid, linear
 
 from robench.engine import journal
 from robench.engine.loop import Loop
@@ -64,6 +64,15 @@ def test_a_new_radius_costs_no_more_than_alone(toy, tmp_path, attack, added):
     alone = evaluate(*toy, eps=added, **settings)
     assert 0 < passes(tmp_path) - before <= alone.summary["forward_passes"][0]
     assert (grid(grown) != grid(evaluate(*toy, eps=RADII, **settings))).sum() <= 1
+
+
+def test_a_radius_that_only_other_images_met_implies_no_survival(tmp_path):
+    model, x, y = linear(classes=2)
+    truth = exact_radii(model, x, y)
+    eps = float(np.quantile(truth, 0.6))
+    evaluate(model, (x[:3], y[:3]), "bim", 1.5 * eps, out=tmp_path)
+    grown = evaluate(model, (x, y), "bim", [eps, 4 * eps], out=tmp_path)
+    assert np.array_equal(grid(grown)[:, 0], truth > eps)
 
 
 def test_more_images_models_and_attacks_add_only_themselves(toy, tmp_path):

@@ -98,14 +98,14 @@ class Sweep:
         grid, radii = self.grid, self.grid.radii
         tried = grid.settled.copy()
         aim = np.full(len(tried), np.inf if monotone and not stage.minimal else 0.0)
-        waiting = (~tried & ~grid.success).sum(1)
+        waiting = (~tried & ~grid.success & ~grid.unasked).sum(1)
         guide = stage.guide
         shared = guide and waiting.max() > 1 and (monotone or guide.starts_clean)
         if guided and guide and (shared or self._opening):
             estimate = self._open(guide, np.flatnonzero(waiting))
             aim = AIM_HIGH * estimate if monotone else aim
         stride = FIRST_STRIDE
-        while (untried := ~tried & ~grid.success).any():
+        while (untried := ~tried & ~grid.success & ~grid.unasked).any():
             image = np.flatnonzero(untried.any(1))
             above = untried[image] & (radii >= aim[image, None])
             largest = len(radii) - 1 - untried[image, ::-1].argmax(1)

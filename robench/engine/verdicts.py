@@ -48,6 +48,8 @@ class VerdictGrid:
         self.flagged = self._at_every_radius(clean_predictions < 0)
         # Cells that no attack need visit, broken or not.
         self.settled = self._at_every_radius(labels == targets) | (radii == 0)
+        # Radii that only stored records bring in. They are not attacked, so they imply nothing.
+        self.unasked = np.zeros(len(radii), bool)
         self.closest_distance = np.where(self.success[:, 0], 0, np.inf)
         self.closest_class = np.full_like(labels, -1)
         self.forward, self.backward = np.zeros_like(labels), np.zeros_like(labels)

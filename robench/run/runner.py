@@ -138,7 +138,7 @@ class Runner:
             self.engine, chunk, (*radii,), self.target, early_stop, self.hands_on_images, guide
         )
         sweep.grid.recall(known.index.to_numpy(), job.pair.from_classes(known), plan.monotone)
-        sweep.grid.settled |= ~np.isin(radii, wanted)
+        sweep.grid.unasked = ~np.isin(radii, wanted)
         sweep.journal = self._journal(positions, radii)
         sweep.after_each_run = lambda: ended(int(sweep.grid.success[:, radii > 0].all(1).sum()))
         sweep.complete(plan)
