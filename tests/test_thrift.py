@@ -7,6 +7,7 @@ from torch.nn import functional
 
 import robench
 from robench.search import winograd
+from robench.search.backward import with_cheaper_backward
 from robench.search.choice import Probe
 from robench.search.model import Search
 from robench.search.thrift import thrifty
@@ -24,6 +25,54 @@ def test_winograd_is_a_convolution(shape, layout):
     pull = torch.randn(truth.shape) * (truth > 0.01)
     gradients = [torch.autograd.grad(one, x, pull)[0] for one in (ours, truth)]
     assert torch.allclose(*gradients, atol=1e-3)
+
+
+class Between(nn.Module):
+    """Does something between a convolution and its batch norm."""
+
+    def __init__(self, kind, **conv):
+        super().__init__()
+        self.kind, self.conv = kind, nn.Conv2d(**conv)
+        self.norms = nn.ModuleList(nn.BatchNorm2d(conv["out_channels"]) for _ in range(2))
+        for norm in self.norms:
+            norm.weight.data.normal_()
+            norm.running_var.uniform_(0.5, 2)
+
+    def forward(self, images):
+        x = images * 2
+        y = self.conv(x)
+        if self.kind == "result changed":
+            y.mul_(y.detach().sign())
+        z = self.norms[0](y)
+        if self.kind == "result used again":
+            z = z + y + self.norms[1](y)
+        if self.kind == "kernel shared":
+            z = z * self.norms[1](self.conv(x.flip(3)))
+        return z.tanh().flatten(1)
+
+
+@pytest.mark.parametrize("kind", ["plain", "result changed", "result used again", "kernel shared"])
+@pytest.mark.parametrize(
+    "conv",
+    [
+        (3, 8, 3, 2, 1, 1, 1),
+        (3, 8, 4, 4, 0, 1, 1),
+        (128, 128, 3, 1, 1, 1, 1),
+        (6, 6, 3, 2, 2, 2, 3),
+    ],
+)
+def test_the_cheaper_backward_keeps_the_logits_and_the_gradient(kind, conv):
+    torch.manual_seed(0)
+    names = "in_channels out_channels kernel_size stride padding dilation groups"
+    model = Between(kind, **dict(zip(names.split(), conv, strict=True))).eval()
+    cheaper = with_cheaper_backward(model.requires_grad_(False))
+    for _ in range(2):
+        x = torch.randn(4, conv[0], 11, 12, requires_grad=True)
+        ours, truth = cheaper(x), model(x)
+        assert torch.equal(ours, truth)
+        pull = torch.randn_like(truth)
+        gradients = [torch.autograd.grad(one, x, pull)[0] for one in (ours, truth)]
+        assert torch.allclose(*gradients, atol=1e-3)
 
 
 def transformer(pool):

@@ -8,7 +8,7 @@ spec:
   title: DeepFool
   prose: DeepFool, with its class chosen at the clean image and a last step back to the boundary
   plan: robench.attacks.deepfool:plan
-  revision: 1
+  revision: 2
   callable: DeepFool
   norms: [l2, linf]
   finds_distances: true

@@ -1,6 +1,6 @@
 """What an attack is, and what it may ask of the sweep."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -110,9 +110,9 @@ class OpenSweep(Protocol):
         """
 
     def measure(
-        self, attack: Attack, jobs: Rows, rivals: Tensor, of: Callable[[Rows, Seen], Tensor]
-    ) -> Tensor:
-        """A number for each job and each of its `rivals`, from the clean image's gradient."""
+        self, attack: Attack, jobs: Rows, rivals: Tensor, of: Callable[[Rows, Iterator[Seen]], Rows]
+    ) -> Rows:
+        """What `of` makes of the clean images' gradients toward each column of `rivals`."""
 
     def standing(self, jobs: Rows) -> Tensor:
         """Which jobs' images are still unbroken at their radius."""

@@ -1,6 +1,6 @@
 """DeepFool (Moosavi-Dezfooli, Fawzi and Frossard, 2016): steps past the linearised boundary."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import nn
@@ -26,6 +26,9 @@ class DeepFool(Converging):
 
     overshoot: float = 0.02
 
+    def init(self, rows: Rows) -> Rows:
+        return super().init(rows) | {"point": rows.get("start", rows["clean"])}
+
     def step(self, rows: Rows, seen: Seen) -> Rows:
         point, clean = rows["point"], rows["clean"]
         delta = point - clean
@@ -46,9 +49,9 @@ def plan(settings: dict[str, Any], norm: Norm, model: nn.Module) -> Plan:
 
     def run(sweep: OpenSweep, jobs: Rows) -> None:
         if settings["targets"] and sweep.targets is None:
-            sweep.run(
-                attack, toward_the_nearest(sweep, jobs, norm, settings["targets"]), "deepfool"
-            )
+            # Choosing the class has all that the first step needs.
+            aimed = toward_the_nearest(sweep, jobs, norm, settings["targets"], 1 + attack.overshoot)
+            sweep.run(replace(attack, steps=attack.steps - ("start" in aimed)), aimed, "deepfool")
         sweep.run(attack, take(jobs, sweep.closest_class(jobs) < 0), "deepfool")
 
     return to_the_end(run, passes=2 * (5 + settings["targets"]))

@@ -1,6 +1,6 @@
 """What attacks share that look for the closest adversarial point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -15,6 +15,7 @@ from robench.threats.norms.sparse import SparseNorm, room_toward
 
 NEWTON_STEPS = 6
 TINY = 1e-20
+ENOUGH = 0.99  # of the way to a plane
 
 
 def move_to_plane(norm: Norm, start: Tensor, height: Tensor, slope: Tensor) -> Tensor:
@@ -88,20 +89,35 @@ class Converging(Minimal):
         return state["stride"]
 
 
-def toward_the_nearest(sweep: OpenSweep, jobs: Rows, norm: Norm, most: int) -> Rows:
-    """The jobs, each with that of its likeliest rivals whose linearised boundary is nearest."""
+def toward_the_nearest(
+    sweep: OpenSweep, jobs: Rows, norm: Norm, most: int, head_start: float = 0
+) -> Rows:
+    """The jobs, each with that of its likeliest rivals whose linearised boundary is nearest.
 
-    def distance_to_boundary(rows: Rows, seen: Seen) -> Tensor:
-        move = move_to_plane(norm, rows["clean"], seen.loss, seen.gradient)
-        out_of_range = total(move * seen.gradient) < -0.99 * seen.loss
-        return norm.size(move).masked_fill(out_of_range, torch.inf)
+    With `head_start`, each may get a `start` at that share of the way there.
+    """
+
+    def nearest(rows: Rows, answers: Iterator[Seen]) -> Rows:
+        clean, rival = rows["clean"], rows["rivals"][:, 0].clone()
+        least, moves = torch.full_like(rows["eps"], torch.inf), torch.zeros_like(clean)
+        for candidate, seen in zip(rows["rivals"].T, answers, strict=True):
+            # The pixel range only lengthens a move, so most classes are out before it is found.
+            open_ = (ENOUGH * seen.loss.abs() < least * norm.dual(seen.gradient)).nonzero()[:, 0]
+            if not len(open_):
+                continue
+            height, slope = seen.loss[open_], seen.gradient[open_]
+            move = move_to_plane(norm, clean[open_], height, slope)
+            size, in_range = norm.size(move), total(move * slope) >= -ENOUGH * height
+            nearer = in_range & (size < least[open_])
+            at = open_[nearer]
+            least[at], moves[at], rival[at] = size[nearer], move[nearer], candidate[at]
+        start = {"start": clean.add(moves, alpha=head_start).clamp_(0, 1)} if head_start else {}
+        return {"rival": rival} | start
 
     pairs, ruler = with_rivals(sweep, jobs, most), Attack(norm=norm, steps=1)
     if sweep.goal.reject is not None:  # a rival must beat two logits, and one gradient shows one
         return take(pairs, pairs["rival"] != sweep.goal.reject)
-    rivals = pairs["rival"].view(count(jobs), -1)
-    distances = sweep.measure(ruler, jobs, rivals, distance_to_boundary).nan_to_num(torch.inf)
-    return take(pairs, distances.argmin(1) + distances.shape[1] * torch.arange(count(jobs)))
+    return jobs | sweep.measure(ruler, jobs, pairs["rival"].view(count(jobs), -1), nearest)
 
 
 def to_the_end(run: Callable[[OpenSweep, Rows], None], passes: int) -> Plan:

@@ -4,8 +4,9 @@ A break holds at every larger radius, and a survival at every smaller one. Faile
 expensive ones, so each image starts where its gradient says it will just break, and walks on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from robench.engine.loop import Engine, Loop, Outcome, first_answers
 from robench.engine.steps import UNJUDGED, Task
 from robench.engine.verdicts import VerdictGrid, Verdicts
 from robench.runtime import noise
-from robench.runtime.rows import Rows, batches, count, join, take
+from robench.runtime.rows import Rows, batches, count, join, mapped, take
 from robench.spec.errors import RobenchError
 from robench.threats.goal import NO_CLASS, goal_gap, predictions
 from robench.threats.losses import divergence
@@ -211,8 +212,8 @@ class Sweep:
             )
 
     def measure(
-        self, attack: Attack, jobs: Rows, rivals: Tensor, of: Callable[[Rows, Seen], Tensor]
-    ) -> Tensor:
+        self, attack: Attack, jobs: Rows, rivals: Tensor, of: Callable[[Rows, Iterator[Seen]], Rows]
+    ) -> Rows:
         search, values = self.engine.search, []
         task, passes = Task(attack, search, self.chunk.images), search.draws * rivals.shape[1]
         forward = 1 if search.draws == 1 else passes
@@ -222,8 +223,8 @@ class Sweep:
             clean = self.chunk.images(rows["image"])
             rows |= {"clean": clean, "point": clean}
             answers = search.against_each(attack, rows, rows["rivals"])
-            values.append(torch.stack([of(rows, task.seen(rows, one)) for one in answers], 1))
-        return torch.cat(values).cpu()
+            values.append(of(rows, map(partial(task.seen, rows), answers)))
+        return mapped(Tensor.cpu, join(values))
 
     def standing(self, jobs: Rows) -> Tensor:
         cells = jobs["image"].numpy(), self.grid.column(jobs["eps"].numpy())

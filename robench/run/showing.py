@@ -63,6 +63,9 @@ def show(
         classifier = _of_run(models, run) if run else next(models)
         if not run and (next(models, None) or settings.attacks[1:]):
             raise RobenchError("show takes one model and one attack. Name one of each.")
+        grey = classifier.preprocessing.channels == 1 and not classifier.preprocessing.size
+        if is_photo and image is None and grey:  # it has no way to fit the bundled photo
+            kept = hold_data(data, settings.seed)
         with held(filter(None, (classifier.module, classifier.surrogate))):
             if kept is None:
                 pixels = read_photo(image, classifier.preprocessing, data.get("background"))

@@ -34,7 +34,12 @@ def take(rows: Table, which: Tensor | slice) -> Table:
     """The rows at an index, mask or slice."""
     if isinstance(which, Tensor) and which.dtype == torch.bool:
         which = which.nonzero()[:, 0]
-    return mapped(lambda column: column[which], rows)
+
+    def chosen(column: Tensor) -> Tensor:
+        large = isinstance(which, Tensor) and column.ndim == 4 and column.device == which.device
+        return column.index_select(0, which) if large else column[which]  # type: ignore[arg-type]
+
+    return mapped(chosen, rows)
 
 
 def join(parts: Sequence[Table]) -> Table:

@@ -91,10 +91,13 @@ class Search:
         # Whatever the loss's own scale, each row's backward pass starts at the same size.
         shrink = LINF.size(pull).clamp_min(1e-30) / self.scale
         if output.requires_grad:
-            seed = pull / shrink[:, None]
-            (gradient,) = torch.autograd.grad(output, point, seed, again, allow_unused=True)
-        scaled = torch.zeros_like(point)
-        if gradient is not None:
+            # A scalar, as torch spends half a second on importing sympy to check a seed.
+            seeded = (output * (pull / shrink[:, None])).sum()
+            (gradient,) = torch.autograd.grad(seeded, point, None, again, allow_unused=True)
+        scaled = torch.empty_like(point)
+        if gradient is None:
+            scaled.zero_()
+        else:
             torch.mul(gradient, per_row(shrink, gradient), out=scaled)
         return {"logits": logits.detach(), "loss": loss.detach(), "gradient": scaled}
 

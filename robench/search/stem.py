@@ -43,11 +43,11 @@ def input_gradient(
 ) -> Tensor:
     (_, colours, height, width), (top, left) = shape, padding
     blocks = functional.conv2d(gradient, kernel, padding=[side - 1 for side in kernel.shape[2:]])
-    blocks = blocks[:, : colours * stride**2].to(dtype, memory_format=torch.contiguous_format)
-    padded = functional.pixel_shuffle(blocks, stride)
-    # Off with the padding, and in with zeros for any pixels that no window reached.
-    margins = (-left, width + left - padded.shape[3], -top, height + top - padded.shape[2])
-    return functional.pad(padded, margins)
+    blocks = blocks[:, : colours * stride**2].unflatten(1, (colours, stride, stride))
+    padded = blocks.permute(0, 1, 4, 2, 5, 3).to(dtype).flatten(4).flatten(2, 3)
+    inside = padded[..., top : top + height, left : left + width]
+    unreached = (0, width - inside.shape[3], 0, height - inside.shape[2])  # by any window
+    return functional.pad(inside, unreached) if any(unreached) else inside
 
 
 class Rerouted(torch.autograd.Function):

@@ -14,7 +14,6 @@ FEWEST_CHANNELS = 128
 FEWEST_TILES = 16  # in a batch; fewer do not repay reading the larger kernel
 TILE_PASSES_THAT_REPAY_A_KERNEL = 128
 MOST_PADDING = 1.35  # of the area; 7x7 and 14x14 pass
-TILES_AT_ONCE = 256  # more would fall out of the cache
 
 # Interpolation at 0, 1, -1, 2, -2 and infinity, along one side of a tile.
 _INPUT = [
@@ -56,8 +55,7 @@ def transformed(weight: Tensor) -> Tensor:
 
 def convolve(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     """With stride, padding, dilation and groups of one."""
-    result = _Convolve.apply(x, kernel)
-    return result if bias is None else result.add_(bias[:, None, None])
+    return _Convolve.apply(x, kernel, bias)
 
 
 def _tiles(x: Tensor) -> tuple[int, int]:
@@ -65,8 +63,9 @@ def _tiles(x: Tensor) -> tuple[int, int]:
 
 
 def _parts(x: Tensor) -> list[slice]:
+    """As many tiles as channels: more fall out of the cache, and fewer wait for the kernel."""
     down, across = _tiles(x)
-    size = TILES_AT_ONCE // (down * across) or 1
+    size = x.shape[1] // (down * across) or 1
     return [slice(start, start + size) for start in range(0, len(x), size)]
 
 
@@ -75,9 +74,20 @@ def _empty(like: Tensor, channels: int, height: int, width: int) -> Tensor:
     return torch.empty(shape, dtype=like.dtype, device="cpu", memory_format=torch.channels_last)
 
 
-def _by_point(pixels: Tensor) -> Tensor:
-    """A view of whole tiles: row in the tile, column in it, image, down, across and channel."""
-    return pixels.unflatten(3, (-1, 4)).unflatten(2, (-1, 4)).permute(3, 5, 0, 2, 4, 1)
+def _by_tile(pixels: Tensor) -> Tensor:
+    """A view of whole tiles: image, down, across, row in the tile, column in it, and channel."""
+    return pixels.unflatten(3, (-1, 4)).unflatten(2, (-1, 4)).permute(0, 2, 4, 3, 5, 1)
+
+
+def _through(first: Tensor, kernel: Tensor, last: Tensor, tiles: Tensor) -> Tensor:
+    """Each tile to its 36 points, those through the kernel, and back to pixels.
+
+    A small product for each tile is shared among threads better than one long product is.
+    """
+    tiles = tiles.reshape(-1, first.shape[1], tiles.shape[-1])
+    points = torch.bmm(first.expand(len(tiles), -1, -1), tiles)
+    products = torch.bmm(points.transpose(0, 1), kernel)
+    return torch.bmm(last.expand(len(tiles), -1, -1), products.transpose(0, 1))
 
 
 def _cropped(pixels: Tensor, like: Tensor) -> Tensor:
@@ -89,21 +99,21 @@ def _cropped(pixels: Tensor, like: Tensor) -> Tensor:
 
 class _Convolve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, kernel: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
         ctx.kernel, (down, across) = kernel, _tiles(x)
         result = _empty(x, kernel.shape[2], 4 * down, 4 * across)
         margins = (0, 0, 1, 4 * across + 1 - x.shape[3], 1, 4 * down + 1 - x.shape[2])
         for part in _parts(x):
             padded = functional.pad(x[part].permute(0, 2, 3, 1), margins)
-            tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3)
-            products = (INPUT @ tiles.reshape(36, -1)).view(36, -1, x.shape[1]) @ kernel
-            outputs = _by_point(result[part])
-            outputs.copy_((OUTPUT @ products.view(36, -1)).view(outputs.shape))
+            tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(0, 1, 2, 4, 5, 3)
+            outputs = _by_tile(result[part])
+            sums = _through(INPUT, kernel, OUTPUT, tiles).view(outputs.shape)
+            torch.add(sums, 0 if bias is None else bias, out=outputs)
         return _cropped(result, x)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        return input_gradient(ctx.kernel, gradient), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return input_gradient(ctx.kernel, gradient), None, None
 
 
 def input_gradient(kernel: Tensor, gradient: Tensor) -> Tensor:
@@ -114,15 +124,15 @@ def input_gradient(kernel: Tensor, gradient: Tensor) -> Tensor:
     whole = whole.contiguous(memory_format=torch.channels_last)
     result = _empty(gradient, kernel.shape[1], height, width)
     for part in _parts(gradient):
-        products = OUTPUT.T @ _by_point(whole[part]).reshape(16, -1)
-        tiles = INPUT.T @ (products.view(36, -1, kernel.shape[2]) @ kernel.mT).view(36, -1)
-        tiles = tiles.view(6, 6, -1, down, across, kernel.shape[1])
+        tiles = _through(OUTPUT.T, kernel.mT, INPUT.T, _by_tile(whole[part]))
+        tiles = tiles.view(-1, down, across, 6, 6, kernel.shape[1])
         # Each tile reaches two pixels into the next.
-        padded = _empty(whole[part], kernel.shape[1], 4 * down + 4, 4 * across + 4).zero_()
-        sums = _by_point(padded)
-        sums[:, :, :, :-1, :-1] = tiles[:4, :4]
-        sums[:2, :, :, 1:, :-1] += tiles[4:, :4]
-        sums[:, :2, :, :-1, 1:] += tiles[:4, 4:]
-        sums[:2, :2, :, 1:, 1:] += tiles[4:, 4:]
+        padded = _empty(whole[part], kernel.shape[1], 4 * down + 4, 4 * across + 4)
+        sums = _by_tile(padded)
+        padded[:, :, -4:-2], padded[..., -4:-2] = 0, 0
+        sums[:, :-1, :-1] = tiles[..., :4, :4, :]
+        sums[:, 1:, :-1, :2].add_(tiles[..., 4:, :4, :])
+        sums[:, :-1, 1:, :, :2].add_(tiles[..., :4, 4:, :])
+        sums[:, 1:, 1:, :2, :2].add_(tiles[..., 4:, 4:, :])
         result[part] = padded[..., 1 : height + 1, 1 : width + 1]
     return result

@@ -1,5 +1,6 @@
 """One side of one workload, run in a process of its own. Prints its measurements as JSON."""
 
+import gc
 import json
 import resource
 import sys
@@ -44,6 +45,7 @@ def run_robench(work: Workload, device: str) -> dict[str, Any]:
         attack |= {"steps": work.steps, "early_stop": not work.side}
     settings = {"target": "dataset" if work.targeted else None, "preflight": not work.side}
     settings |= {"precision": "auto" if work.half else "fp32", "escalate": not work.side}
+    gc.collect()  # of the imports' objects, which the peers' trial has behind it too
     start = clock(device)
     result = evaluate(model, data, attack, work.radii, device=device, progress=False, **settings)
     records, seconds = result.runs[0].records, clock(device) - start

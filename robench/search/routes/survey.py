@@ -111,7 +111,7 @@ class Survey(_Visits):
             return tangents
         seed = torch.zeros_like(shadow, requires_grad=True)
         try:
-            pulls = torch.autograd.grad(shadow, self._shares, seed, create_graph=True)
+            pulls = torch.autograd.grad((shadow * seed).sum(), self._shares, create_graph=True)
             return [
                 torch.autograd.grad(pull, seed, retain_graph=True, materialize_grads=True)[0]
                 if pull.requires_grad

@@ -21,7 +21,8 @@ def within(distance: Lengths, eps: Lengths) -> Lengths:
 
 def as_float(pixels: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """A new tensor on the [0,1] scale, from 8-bit or float pixels."""
-    return pixels.contiguous().to(dtype) / (GREY_LEVELS if pixels.dtype == torch.uint8 else 1)
+    values = pixels.to(dtype, copy=True, memory_format=torch.contiguous_format)
+    return values.div_(GREY_LEVELS) if pixels.dtype == torch.uint8 else values
 
 
 class Norm(ABC):

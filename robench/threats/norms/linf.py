@@ -23,7 +23,7 @@ class Linf(Norm):
 
     def shrink(self, delta: Tensor, eps: Tensor) -> Tensor:
         radius = per_row(eps, delta)
-        return delta.clamp(-radius, radius)
+        return delta.minimum(radius).clamp_min_(-radius)
 
     def draw(self, keys: Tensor, like: Tensor) -> Tensor:
         return (2 * noise.uniform(keys, *like.shape[1:]) - 1).to(like.dtype)
