@@ -191,6 +191,11 @@ def test_show_takes_an_image_of_a_data_set(capsys):
         assert name in image and name in before and name not in after
 
 
+def test_show_gives_a_grey_model_an_image_that_it_can_take(capsys):
+    assert run(["show", "model=fashion_robust"]) == 0
+    assert "Image:  " in capsys.readouterr().out
+
+
 def test_slurm_config_composes(capsys):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     assert (

@@ -132,6 +132,12 @@ def test_the_command_and_the_api_give_each_checkpoint_its_own_result(trained):
         )
 
 
+def test_check_names_checkpoints_by_their_tags(trained):
+    model = {"card": "cards/ours.yaml", "weights": "runs/pgd/seed{seed}.pt"}
+    names = robench.check(model, DATA | {"limit": 4}, eps=0)
+    assert len(names) > 1 and all(name.startswith("ours (seed=") for name in names)
+
+
 @pytest.mark.full
 def test_a_sweep_over_an_override_gives_commands_that_run(trained):
     typed = ["model=cards/ours.yaml", "model.weights=runs/pgd/seed2.pt", "model.std=0.25,0.3"]

@@ -241,3 +241,22 @@ def test_running_out_of_memory_while_compiling_keeps_the_eager_search(monkeypatc
     monkeypatch.setattr(torch, "compile", exhaust)
     monkeypatch.setattr(Cpu, "seconds_that_repay_compiling", 0)
     assert np.array_equal(grid(evaluate(model, (x, y), "bim", 0.004, batch_size=2)), expected)
+
+
+@pytest.mark.parametrize("precision", ["none", "fp32"])
+@pytest.mark.parametrize("early_stop", [True, False])
+@pytest.mark.parametrize(("norm", "eps"), [("linf", 0.012), ("l2", 0.25)])
+def test_guessing_ahead_takes_the_way_of_one_query_at_a_time(norm, eps, early_stop, precision):
+    model, x, y = convnet(images=12, dtype=torch.float64)
+    prepared, chunk = prepared_for(model, x, y, batch_size=128)
+    attack = attack_settings({"name": "square", "steps": 403, "loss": "ce"})
+    plan = plan_for(attack, NORMS[norm], prepared.model)
+    engine = prepared.engine(plan, attack, precision)
+    engine.search = replace(engine.search, is_judge=precision == "none")
+    ahead, plain = (
+        Sweep(replace(engine, guessing=guessing), chunk, (eps,), "none", early_stop).complete(plan)
+        for guessing in (10_000, 0)
+    )
+    assert 0 < plain.success.sum() < len(x) and ahead.forward.sum() > plain.forward.sum()
+    assert (ahead.success == plain.success).all() and (ahead.step == plain.step).all()
+    assert np.allclose(ahead.margin, plain.margin) and np.allclose(ahead.distance, plain.distance)

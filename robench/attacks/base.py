@@ -40,6 +40,8 @@ class Attack:
     needs_gradient: ClassVar[bool] = True
     minimal: ClassVar[bool] = False  # ignores the ball, and ends on its closest adversarial point
     forecasts: ClassVar[bool] = False  # its steps are short, so the gradient tells which will break
+    # A point whose loss is not above the state's `best_loss` leaves no trace on later ones.
+    forgets_failures: ClassVar[bool] = False
 
     @property
     def shows_its_point(self) -> bool:

@@ -48,6 +48,7 @@ class Window(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Square(Attack):
     needs_gradient: ClassVar[bool] = False
+    forgets_failures: ClassVar[bool] = True
     pace: float = 1.0  # how much sooner than usual the squares shrink
 
     def init(self, rows: Rows) -> Rows:

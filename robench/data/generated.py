@@ -21,7 +21,7 @@ def generator_name() -> str:
     except (PackageNotFoundError, ImportError) as error:
         raise RobenchError(
             f"Corruptions of this data set must be generated, which needs {LIBRARY} "
-            f"({first_line(error)}). Run pip install 'robench[corruptions]', or use "
+            f"({first_line(error)}). Run pip install {LIBRARY}, or use "
             "dataset=cifar10c, cifar100c or imagenetc."
         ) from error
     return name

@@ -1,5 +1,6 @@
 """Runs jobs through one attack, in batches that are refilled as rows finish."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,8 @@ from robench.threats.norms import Norm
 
 QUEUES = ("fresh", "searching", "closing", "judging")
 STEPS_BETWEEN_READS = (4, 5, 3)  # under a graph, where a step is too short to hide a read
+MOST_GUESSES = 16
+STEPS_FOR_A_GUESS = 50  # early in a search, few queries fail
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Engine:
     batch_size: int
     graphs: Graphs | None = None
     opener: Search | None = None  # the judge with a gradient, where that saves a pass
+    guessing: int = 0  # the square of the queries that a lone row should make at once
 
 
 class Outcome(NamedTuple):
@@ -104,9 +108,19 @@ class Loop:
             at_once = min(left, min(STEPS_BETWEEN_READS, key=lambda steps: -left % steps))
             advance = partial(steps.advanced, task, max(at_once, 1))
             batch = graphs.run((task.attack, task.search, task.early_stop, at_once), advance, batch)
+        elif (queries := self._queries_at_once(count(batch))) > 1:
+            batch = steps.looked_ahead(task, queries, batch)
         else:
             batch = steps.advanced(task, 1, batch)
         self._sort(batch, first=True)
+
+    def _queries_at_once(self, rows: int) -> int:
+        """A step of few rows is mostly overhead. The waste grows with the square of the guesses."""
+        attack, engine = self.task.attack, self.engine
+        if not attack.forgets_failures or self.task.search.draws > 1:
+            return 1
+        most = min(MOST_GUESSES, attack.steps // STEPS_FOR_A_GUESS, engine.batch_size // rows)
+        return min(math.isqrt(engine.guessing // rows), most)
 
     def _judge(self, batch: Batch) -> None:
         points, last = batch.progress.proposal, batch.progress.phase == Phase.FINAL

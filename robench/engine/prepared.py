@@ -27,6 +27,7 @@ from robench.threats.goal import Goal
 from robench.threats.norms import Norm
 
 EOT_IF_RANDOM = 8
+GUESSING_SECONDS = 0.01  # a step's overhead, over half the chance that a late query helps
 PROBE_PIXELS = 1 << 19  # the probe has this many values, in 4 to 16 images
 
 
@@ -107,6 +108,8 @@ class PreparedModel:
             engine.opener = exact
         if self.profile.launches_kernels:
             engine.graphs = Graphs(CudaCapture(), self.sizes, self.cost.launch_bound, self.refused)
+        elif self.judge.draws == 1:
+            engine.guessing = int(GUESSING_SECONDS / self.cost.seconds)
         return engine
 
     def plain_engine(self, batch_size: int) -> Engine:

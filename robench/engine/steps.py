@@ -128,6 +128,34 @@ def advanced(task: Task, steps: int, batch: Batch) -> Batch:
     return _charged(batch, passes * search.forwards, passes * attack.needs_gradient)
 
 
+def looked_ahead(task: Task, queries: int, batch: Batch) -> Batch:
+    """Several queries of each row in one pass, on the guess that all but the last will fail.
+
+    The row takes them up to the first that matters, so it goes the way that it would have gone.
+    """
+    attack, progress = task.attack, batch.progress
+    row = torch.arange(len(progress.age), device=progress.age.device)
+    ahead = torch.arange(queries, device=row.device).repeat(len(row))
+    rows = take(batch.rows, row.repeat_interleave(queries))
+    lowest = torch.full_like(rows["best_loss"], -torch.inf)
+    failed = Seen(lowest, lowest[:0], -lowest, lowest)
+    guessed = attack.step(rows | {"age": rows["age"] + ahead - 1}, failed)["point"]
+    rows |= {"age": rows["age"] + ahead, "point": choose(ahead > 0, guessed, rows["point"])}
+    answer = task.search.look(attack, rows)
+
+    gap = goal_gap(answer["logits"], rows)
+    matters = (answer["loss"] > rows["best_loss"]) | ~answer["finite"]
+    matters |= ~(gap > task.search.tolerance) & task.early_stop
+    matters |= (ahead == queries - 1) | (rows["age"] == attack.steps - 1)
+    passed = matters.view(-1, queries).cumsum(1) == 0
+    taken = row * queries + passed.sum(1)
+    told = passed & task.early_stop & task.search.faithful
+    least = gap.view(-1, queries).where(told, torch.inf).amin(1)
+    batch = batch._replace(own=batch.own | {"point": rows["point"][taken]})
+    batch = batch.changed(age=rows["age"][taken], margin=progress.margin.fmin(least))
+    return _charged(_stepped(task, batch, take(answer, taken)), queries * task.search.forwards, 0)
+
+
 def closed(task: Task, batch: Batch) -> Batch:
     """The last point needs no gradient, and the judge only if it may be a break."""
     attack, search, rows = task.attack, task.search, batch.rows

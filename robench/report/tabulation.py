@@ -66,6 +66,7 @@ def tabulate(
     key: str, caption: str, sections: Sequence[Section], notes: list[str], each_seed: bool = False
 ) -> Table:
     headings = list(dict.fromkeys(one.heading for part in sections for one in part.columns))
+    headings.sort(key=lambda heading: heading == "n")  # also after those of later sections
     names = ["Data", "Model"] if len(sections) > 1 else ["Model"]
     rows, counts, tests, fair = [], [], [], True
     for section in sections:

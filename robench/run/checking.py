@@ -7,6 +7,8 @@ from typing import Any
 
 from robench.diagnostics.checklist import checklist
 from robench.diagnostics.preparation import prepare_model
+from robench.report.curves import model_key
+from robench.report.naming import shown_models
 from robench.run.execution import executing
 from robench.spec.settings import Settings
 from robench.store import Check, Store, scrub, write_files
@@ -18,10 +20,11 @@ def run_checklist(
     settings, results = replace(settings, transfer=False, target="none"), {}
     with executing(model, data, settings, out) as execution:
         prepared = {one: prepare_model(one, settings, execution.device) for one in execution.models}
-        names = [pair.name for pair in prepared]
+        attack = settings.attacks[0]
+        shown = shown_models([execution.stored_run(pair, attack).manifest for pair in prepared])
         for pair, entry in execution.models.items():
-            detail = f"-{entry['hash'][:6]}" if names.count(pair.name) > 1 else ""
-            found = results[pair.name + detail] = checklist(pair, prepared[pair], settings)
+            name = shown[model_key(entry)].label
+            found = results[name] = checklist(pair, prepared[pair], settings)
             if out is not None:
                 Store(out).add_checks(entry["hash"], settings.norm, found)
     if out is not None:
