@@ -115,7 +115,7 @@ def main() -> int:
     half = f", and {peak['half'] / 1e12:.2f} in half precision" if peak["half"] else ""
     print(f"{peak['name']}. Limit: {peak['single'] / 1e12:.2f} TFLOP/s in float32{half}.\n")
     passed = True
-    if arguments.quick:
+    if arguments.quick and not arguments.rows:
         checks = Path(__file__).parents[1] / "tests" / "device_checks.py"
         passed = not subprocess.run([sys.executable, "-m", "pytest", "-q", checks]).returncode
     passed &= comparisons({name: known[name] for name in names if name in known}, peak)

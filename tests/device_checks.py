@@ -75,6 +75,23 @@ def test_a_callable_answers_on_the_device(gpu):
     assert adversarial.is_cuda and (model(adversarial).argmax(1).cpu() != expected).sum() <= 1
 
 
+@simulated
+def test_a_call_waits_for_the_device_no_more_for_more_buffers(gpu):
+    waits = []
+    for layers in (1, 20):
+        model, x, y = convnet(images=4)
+        model = nn.Sequential(*(nn.BatchNorm2d(3) for _ in range(layers)), model).to("cuda")
+        attack, batch = robench.FGSM(model), (x.to("cuda"), y.to("cuda"))
+        attack(*batch)
+        before = gpu.syncs.total()
+        attack(*batch)
+        waits.append(gpu.syncs.total() - before)
+    assert waits[0] == waits[1]
+    attack.set_model_training_mode(True, True)
+    attack(*batch)
+    assert not model[0].running_mean.any()
+
+
 @pytest.mark.parametrize("kind", ["rounded", "noisy"])
 def test_auto_gets_around_masking(gpu, kind):
     model, x, y = convnet(classes=3, images=8)

@@ -174,9 +174,23 @@ def _restore(
             vars(part)["training"] = training
         else:
             part.training = training
-    for owner, name, buffer, before in buffers:
+    for owner, name, buffer, _ in buffers:
         if owner._buffers[name] is not buffer:
             owner._buffers[name] = buffer
-        # Not `copy_`: observers resize theirs, and it would spoil a backward pass that is pending.
-        if buffer.layout == torch.strided and not (buffer.is_inference() or buffer.equal(before)):
-            buffer.data = before
+    kinds: dict[object, list[tuple[Tensor, Tensor]]] = {}
+    for _, _, buffer, before in buffers:
+        if buffer.layout == torch.strided and not buffer.is_inference():
+            kinds.setdefault((before.device, before.dtype), []).append((buffer, before))
+    for pairs in kinds.values():
+        for buffer, before in [] if _same_on_a_gpu(pairs) else pairs:
+            # Not `copy_`: observers resize theirs, and it would spoil a pending backward pass.
+            if not buffer.equal(before):
+                buffer.data = before
+
+
+def _same_on_a_gpu(pairs: list[tuple[Tensor, Tensor]]) -> bool:
+    """With one wait for the device, where a look at each buffer would take hundreds."""
+    if not all(a.is_cuda and a.shape == b.shape and not a.is_quantized for a, b in pairs):
+        return False
+    now, before = (torch.cat([one.flatten() for one in side]) for side in zip(*pairs, strict=True))
+    return now.equal(before)
