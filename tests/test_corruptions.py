@@ -268,9 +268,9 @@ def test_published_sets_are_not_attacked(cifar):
         robench.evaluate(*cifar[:2])
 
 
-def test_generating_names_its_extra(monkeypatch):
+def test_generating_names_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "imagecorruptions", None)
-    with pytest.raises(robench.RobenchError, match=r"robench\[corruptions\]"):
+    with pytest.raises(robench.RobenchError, match="pip install imagecorruptions-imaug"):
         corruptions("fashion_standard", "sample")
 
 

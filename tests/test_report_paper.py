@@ -252,6 +252,12 @@ def test_norms_get_a_column_each_and_their_union():
     assert sheets.rows(arrange(runs)).query("norm == 'union'")["mean"].tolist() == [0.55]
 
 
+@pytest.mark.parametrize("norm", ["l0", "l1"])
+def test_the_methods_say_what_l0_counts(norm):
+    text = " ".join(methods_tex(paragraphs(arrange([run_of({2: range(30)}, norm=norm)]))).split())
+    assert ("pixels that change in any channel" in text) == (norm == "l0")
+
+
 def test_the_clean_rejection_rate_is_shown():
     clean = {"clean_prediction": [2] * 7 + [image % 2 for image in range(7, N)]}
     detector = run_of({EPS: range(20)}, tagged() | {"reject": 2}, columns=clean)

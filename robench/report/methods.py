@@ -13,7 +13,7 @@ from robench.report.escaping import latex, latex_file
 from robench.report.naming import length, typed_settings
 from robench.report.study import RunGroup
 from robench.spec.attack import attack_specs, spec_of
-from robench.spec.norms import norm_symbol
+from robench.spec.norms import counts_pixels, norm_symbol
 from robench.spec.pixels import Preprocessing
 from robench.spec.radii import radius_labels
 from robench.store import Check, Manifest
@@ -90,9 +90,12 @@ def _setting(group: RunGroup) -> str:
         steps = same[0].manifest.model.get("preprocessing")
         if steps and steps != str(Preprocessing()):
             text += f"For {_who(group, same)}, images are prepared as follows: {steps}. "
+    unit = "on pixels from 0 to 1"
+    if counts_pixels(group.norm):
+        unit = "which counts the pixels that change in any channel"
     return (
         f"{text}The adversary may perturb an image by up to ε = {_radii(group.curves)} in the "
-        f"{norm_symbol(group.norm)} norm, on pixels from 0 to 1, after any resizing and cropping "
+        f"{norm_symbol(group.norm)} norm, {unit}, after any resizing and cropping "
         "and before normalisation. "
     )
 
