@@ -118,7 +118,8 @@ def main() -> int:
     if arguments.quick and not arguments.rows:
         checks = Path(__file__).parents[1] / "tests" / "device_checks.py"
         passed = not subprocess.run([sys.executable, "-m", "pytest", "-q", checks]).returncode
-    passed &= comparisons({name: known[name] for name in names if name in known}, peak)
+    if rows := {name: known[name] for name in names if name in known}:
+        passed &= comparisons(rows, peak)
     for name, (function, needs_shared) in TABLES.items():
         if name in names and needs_shared and not SHARED.is_dir():
             print(f"`{name}` needs ../shared, and is skipped.")

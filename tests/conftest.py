@@ -29,8 +29,13 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The slow tests go first, so that other workers take the rest meanwhile."""
-    items.sort(key=lambda item: not item.get_closest_marker("full"))
+    """The slowest tests go first, so that other workers take the rest meanwhile."""
+
+    def minutes(item):
+        marker = item.get_closest_marker("full")
+        return marker.kwargs.get("minutes", 1) if marker else 0
+
+    items.sort(key=minutes, reverse=True)
     for item in items:
         if item.get_closest_marker("full") and not config.getoption("--full"):
             item.add_marker(pytest.mark.skip(reason="a slow comparison, which --full runs"))

@@ -16,7 +16,9 @@ SLOW = "every_attack or every_command or masking"
 
 
 @pytest.mark.skipif(not torch.version.cuda, reason="the simulation needs a CUDA build of torch")
-@pytest.mark.parametrize("chosen", [f"not ({SLOW})", pytest.param(SLOW, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "chosen", [f"not ({SLOW})", pytest.param(SLOW, marks=pytest.mark.full(minutes=3))]
+)
 def test_the_device_checks_pass(chosen):
     checks = Path(__file__).with_name("device_checks.py")
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", checks, "-k", chosen]

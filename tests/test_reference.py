@@ -16,7 +16,8 @@ SATURATED = "cifar10_resnet20_standard"
 MODELS = [*SMOOTH, "cifar10_wrn16_1_fgsm", SATURATED, "mnist_fgsm_at", "mnist_pgd_at"]
 EXACT_ARITHMETIC = {"fgsm": 428, "bim": 172}
 SMALL = ("cifar10_resnet4b_at", "mnist_pgd_at")
-BY_COST = [name if name in SMALL else pytest.param(name, marks=pytest.mark.full) for name in MODELS]
+SLOW = pytest.mark.full(minutes=2)
+BY_COST = [name if name in SMALL else pytest.param(name, marks=SLOW) for name in MODELS]
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=NO_GPU)]
 
@@ -51,7 +52,7 @@ def test_fast_path_is_no_weaker(shared, name, attack, device):
     assert max(ours.sum() - theirs.sum() for ours, theirs in pairs) <= 3
 
 
-@pytest.mark.full
+@pytest.mark.full(minutes=9)
 @pytest.mark.parametrize("device", DEVICES)
 def test_auto_matches_autoattack_for_a_fraction_of_its_passes(shared, device):
     excess = {}
@@ -86,7 +87,7 @@ def test_autoattack_agrees_on_a_subset(shared, name):
     assert (grid(result)[:, 0] != bits(stored["robust"])[:40]).sum() <= 1
 
 
-@pytest.mark.full
+@SLOW
 @pytest.mark.parametrize("device", DEVICES)
 def test_real_photos(shared, hub, device):
     model, data = "timm/resnet18.a1_in1k", {"name": "nips2017", "path": shared / "data/nips2017"}

@@ -11,16 +11,16 @@ PHOTOS = NIPS if SHARED.is_dir() else {"name": "imagenette"}
 CIFAR = {"name": "arrays", "path": str(SHARED / "data/cifar10_test_first1000.npz")}
 MNIST = {"name": "mnist", "path": str(SHARED / "data/mnist")}
 GRADIENT_PEERS = ("torchattacks", "foolbox", "adv-lib")
-# With the images that robench and a peer take on a CPU.
+# With the images that a peer takes on a CPU, of the 500 that robench takes.
 HEADLINE = {
-    "resnet50.a1_in1k": (200, 8),
-    "vit_tiny_patch16_224.augreg_in21k_ft_in1k": (400, 16),
-    "mobilenetv3_small_100.lamb_in1k": (500, 64),
-    "efficientnet_b0.ra_in1k": (500, 16),
-    "convnext_atto.d2_in1k": (500, 16),
-    "regnety_002.pycls_in1k": (500, 32),
+    "resnet50.a1_in1k": 8,
+    "vit_tiny_patch16_224.augreg_in21k_ft_in1k": 16,
+    "mobilenetv3_small_100.lamb_in1k": 64,
+    "efficientnet_b0.ra_in1k": 16,
+    "convnext_atto.d2_in1k": 16,
+    "regnety_002.pycls_in1k": 32,
 }
-HELD_OUT = {"densenet121.ra_in1k": (160, 8), "swin_tiny_patch4_window7_224.ms_in1k": (120, 4)}
+HELD_OUT = {"densenet121.ra_in1k": 8, "swin_tiny_patch4_window7_224.ms_in1k": 4}
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,10 @@ def workloads(gpu: bool, half: bool, quick: bool = False) -> dict[str, Workload]
     )
     rows = {
         f"{kind}_{name.split('_')[0].split('.')[0]}": Workload(
-            f"timm/{name}", PHOTOS, *sizes, (1, 2, 5)
+            f"timm/{name}", PHOTOS, 500, peer_images, (1, 2, 5)
         )
         for kind, models in (("sweep", HEADLINE), ("held_out", HELD_OUT))
-        for name, sizes in models.items()
+        for name, peer_images in models.items()
     }
     rows |= {
         "bundled": Workload("fashion_standard", {"name": "sample"}, 1000, 256, (1, 2, 4, 8, 16)),
