@@ -130,14 +130,13 @@ class Loop:
     def _sort(self, batch: Batch, first: bool = False) -> None:
         """Hand each row on by its phase. This is the loop's only read of the device."""
         sizes = batch.progress.phase.cpu().bincount().tolist()
-        if max(sizes) < count(batch):
-            batch = take(batch, batch.progress.phase.argsort(stable=True))
-        start = 0
-        for phase, size in enumerate(sizes):
-            if size:
-                part = take(batch, slice(start, start + size)) if size < sum(sizes) else batch
-                self._place(part, Phase(phase), first)
-                start += size
+        if max(sizes) == count(batch):
+            self._place(batch, Phase(len(sizes) - 1), first)
+            return
+        # Copies, not slices: each few rows that wait in a queue would hold on to a whole batch.
+        for phase, rows in enumerate(batch.progress.phase.argsort(stable=True).split(sizes)):
+            if len(rows):
+                self._place(take(batch, rows), Phase(phase), first)
 
     def _place(self, batch: Batch, phase: Phase, first: bool) -> None:
         if phase is Phase.SEARCHING:

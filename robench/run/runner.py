@@ -140,7 +140,8 @@ class Runner:
         sweep.grid.recall(known.index.to_numpy(), job.pair.from_classes(known), plan.monotone)
         sweep.grid.unasked = ~np.isin(radii, wanted)
         sweep.journal = self._journal(positions, radii)
-        sweep.after_each_run = lambda: ended(int(sweep.grid.success[:, radii > 0].all(1).sum()))
+        grid = sweep.grid  # a hook that held the sweep would keep its chunk from being freed
+        sweep.after_each_run = lambda: ended(int(grid.success[:, radii > 0].all(1).sum()))
         sweep.complete(plan)
         if self.hands_on_images:
             self._hand_on(sweep, positions)

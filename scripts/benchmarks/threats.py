@@ -25,8 +25,8 @@ Attack = Callable[[Tensor, Tensor], Tensor]
 RADII = {"l1": 8, "l0": 6}
 CW_STEPS, CW_SEARCHES = 200, 9  # for every side; the peers' own 10,000 steps would take hours
 IMAGES = {
-    "cifar10_resnet4b_at": {"l1": 24, "l0": 128, "cw": 64, "deepfool": 1000, "ddn": 128},
-    "cifar10_wrn16_1_l2": {"l1": 8, "l0": 24, "cw": 16, "deepfool": 400, "ddn": 48},
+    "cifar10_resnet4b_at": {"l1": 24, "l0": 256, "cw": 64, "deepfool": 1000, "ddn": 128},
+    "cifar10_wrn16_1_l2": {"l1": 20, "l0": 24, "cw": 16, "deepfool": 400, "ddn": 48},
 }
 HEADER = (
     "| Model | Attack | Images | Best peer | Left standing, or median distance: robench / peer "
