@@ -12,7 +12,7 @@ import pytest
 import torch
 from simulated_device import simulated_cuda
 from torch import nn
-from toys import Wrapped, convnet, evaluate, grid, twin
+from toys import CONVNET_EPS, Wrapped, convnet, evaluate, grid, twin, with_few_steps
 
 import robench
 from robench.attacks import autoattack
@@ -20,11 +20,10 @@ from robench.attacks.gradient import GradientAttack
 from robench.cli import run
 from robench.engine import journal
 from robench.engine.loop import Loop
-from robench.spec.attack import attack_settings, attack_specs
+from robench.spec.attack import attack_specs
 
 REAL = torch.cuda.is_available()
 simulated = pytest.mark.skipif(REAL, reason="counts what only the simulation counts")
-EPS = {"linf": 0.004, "l2": 0.06, "l1": 0.5, "l0": 1}
 CASES = [(name, norm) for name, spec in attack_specs().items() for norm in spec.norms or ()]
 
 
@@ -47,8 +46,9 @@ def test_every_attack_gives_the_verdicts_of_the_cpu(gpu, name, norm, monkeypatch
     monkeypatch.setattr(autoattack, "ITERATIONS", 6)
     monkeypatch.setattr(autoattack, "QUERIES", 20)
     model, x, y = convnet(classes=3, images=12)
-    attack = {"name": name} | ({"steps": 28} if attack_settings(name).get("steps", 0) > 28 else {})
-    asked = {"attack": attack, "eps": EPS[norm], "norm": norm, "batch_size": 16, "escalate": False}
+    attack = with_few_steps(name, 28)
+    threat = {"eps": CONVNET_EPS[norm], "norm": norm}
+    asked = {"attack": attack, "batch_size": 16, "escalate": False} | threat
     found = on_gpu(model, (x, y), **asked)
     assert (grid(found) != grid(evaluate(model, (x, y), **asked))).sum() <= 1
     assert not [path for path in environment(found)["refused"] if "graph" in path]

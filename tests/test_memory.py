@@ -4,15 +4,14 @@ import gc
 
 import pytest
 import torch
-from toys import convnet, evaluate, twin
+from toys import CONVNET_EPS, convnet, evaluate, twin, with_few_steps
 
 import robench
 from robench.attacks import autoattack
 from robench.engine.loop import Loop
-from robench.spec.attack import attack_settings, attack_specs
+from robench.spec.attack import attack_specs
 
 SHAPE = (3, 7, 9)  # of no other tensor
-EPS = {"linf": 0.004, "l2": 0.06, "l1": 0.5, "l0": 1}
 
 
 @pytest.fixture
@@ -35,8 +34,8 @@ def test_no_chunk_is_left_to_the_collector(images_in_cycles, name, norm, tmp_pat
     monkeypatch.setattr(autoattack, "ITERATIONS", 3)
     monkeypatch.setattr(autoattack, "QUERIES", 3)
     model, x, y = convnet(classes=3, shape=SHAPE, images=5)
-    attack = {"name": name} | ({"steps": 4} if attack_settings(name).get("steps", 0) > 4 else {})
-    evaluate(model, (x, y), attack, EPS[norm], norm=norm, out=tmp_path, escalate=False)
+    attack = with_few_steps(name, 4)
+    evaluate(model, (x, y), attack, CONVNET_EPS[norm], norm=norm, out=tmp_path, escalate=False)
     assert not images_in_cycles()
 
 

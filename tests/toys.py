@@ -8,10 +8,19 @@ import torch
 from torch import nn
 
 import robench
+from robench.spec.attack import attack_settings
+
+CONVNET_EPS = {"linf": 0.004, "l2": 0.06, "l1": 0.5, "l0": 1}
 
 
 def evaluate(*args, **kwargs):
     return robench.evaluate(*args, **{"progress": False, "device": "cpu"} | kwargs)
+
+
+def with_few_steps(name, most):
+    return {"name": name} | (
+        {"steps": most} if attack_settings(name).get("steps", 0) > most else {}
+    )
 
 
 def linear(classes=5, shape=(3, 6, 6), images=40, dtype=torch.float32, seed=0):
